@@ -1,0 +1,66 @@
+"""Policy distillation and teacher-student reinforcement learning in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pdjax.core import losses
+    from pdjax.core.algorithm import Algorithm
+    from pdjax.core.rollout import rollout
+    from pdjax.core.soap import scale_by_soap
+    from pdjax.distillation.config import SupervisedConfig
+    from pdjax.distillation.supervised import supervised_distillation
+    from pdjax.envs.base import Env
+    from pdjax.envs.make import make_env
+    from pdjax.errors import InputError, TrainingError
+    from pdjax.formats.loading import load
+    from pdjax.formats.native import save
+    from pdjax.jobs.demo import demo_teacher
+    from pdjax.jobs.distill import distill
+    from pdjax.jobs.evaluate import compare, evaluate
+    from pdjax.jobs.play import play
+    from pdjax.jobs.results import Comparison, DistillResult, Evaluation
+    from pdjax.policy.networks import MLP
+    from pdjax.policy.policy import Policy
+    from pdjax.policy.wrap import from_function
+
+# Imported on first use, so that `pdjax --help` does not wait for JAX.
+_MODULES = {
+    "Algorithm": "core.algorithm",
+    "Comparison": "jobs.results",
+    "DistillResult": "jobs.results",
+    "Env": "envs.base",
+    "Evaluation": "jobs.results",
+    "InputError": "errors",
+    "MLP": "policy.networks",
+    "Policy": "policy.policy",
+    "SupervisedConfig": "distillation.config",
+    "TrainingError": "errors",
+    "compare": "jobs.evaluate",
+    "demo_teacher": "jobs.demo",
+    "distill": "jobs.distill",
+    "evaluate": "jobs.evaluate",
+    "from_function": "policy.wrap",
+    "load": "formats.loading",
+    "losses": "core.losses",
+    "make_env": "envs.make",
+    "play": "jobs.play",
+    "rollout": "core.rollout",
+    "save": "formats.native",
+    "scale_by_soap": "core.soap",
+    "supervised_distillation": "distillation.supervised",
+}
+if not TYPE_CHECKING:
+    __all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'pdjax' has no attribute {name!r}")
+    module = importlib.import_module(f"pdjax.{_MODULES[name]}")
+    globals()[name] = module if name == "losses" else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(_MODULES)

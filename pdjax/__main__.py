@@ -1,0 +1,5 @@
+import sys
+
+from pdjax.cli import main
+
+sys.exit(main())

@@ -1,0 +1,101 @@
+"""Acting in an environment: for a number of steps, or for whole episodes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.envs.base import Env, EnvState, Step, select
+from pdjax.policy.networks import Memory
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Observation
+
+
+class Actor(NamedTuple):
+    """Whatever chooses a batch of actions: one policy, or several sharing the controls."""
+
+    act: Callable[
+        [Array, Observation, Memory], tuple[Array, Memory, Any]
+    ]  # Key first; extras last.
+    initial_memory: Memory
+
+
+class RolloutState(NamedTuple):
+    env: EnvState
+    memory: Memory
+
+
+class Trajectory(NamedTuple):
+    """Time-major arrays, `[steps, environments, ...]`."""
+
+    obs: Observation
+    action: Array
+    step: Step
+    extras: Any
+
+
+class Episodes(NamedTuple):
+    """One entry per episode."""
+
+    returns: Array
+    lengths: Array
+    faulty: Array
+
+
+def policy_actor(policy: Policy, count: int, deterministic: bool = True) -> Actor:
+    def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Any]:
+        return *policy.step(obs, memory, key=None if deterministic else key), None
+
+    return Actor(act, policy.initial_memory((count,)))
+
+
+def unroll(
+    key: Array, actor: Actor, env: Env, state: RolloutState, steps: int
+) -> tuple[RolloutState, Trajectory]:
+    """Continue running episodes. Memory starts afresh with each episode."""
+
+    def one_step(state: RolloutState, key: Array) -> tuple[RolloutState, Trajectory]:
+        action, memory, extras = actor.act(key, state.env.obs, state.memory)
+        env_state, step = env.step(state.env, action)
+        memory = select(step.done, actor.initial_memory, memory)
+        return RolloutState(env_state, memory), Trajectory(state.env.obs, action, step, extras)
+
+    return jax.lax.scan(one_step, state, jax.random.split(key, steps))
+
+
+def rollout(
+    key: Array, policy: Policy, env: Env, *, steps: int, num_envs: int, deterministic: bool = True
+) -> Trajectory:
+    """Run `policy` from fresh starts in `num_envs` environments, resetting those that end."""
+    start_key, act_key = jax.random.split(key)
+    actor = policy_actor(policy, num_envs, deterministic)
+    state = RolloutState(env.reset(jax.random.split(start_key, num_envs)), actor.initial_memory)
+    state, trajectory = unroll(act_key, actor, env, state, steps)
+    env.release(state.env)
+    return trajectory
+
+
+def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Array) -> Episodes:
+    """One whole episode for each key of `starts` that is `wanted`."""
+    Carry = tuple[Array, RolloutState, Array, Episodes]
+
+    def one_step(carry: Carry) -> Carry:
+        time, state, active, totals = carry
+        action, memory, _ = actor.act(jax.random.fold_in(key, time), state.env.obs, state.memory)
+        env_state, step = env.advance(state.env, action, active)
+        totals = Episodes(
+            totals.returns + jnp.where(active, step.reward, 0),
+            totals.lengths + active,
+            totals.faulty | (active & step.faulty),
+        )
+        return time + 1, RolloutState(env_state, memory), active & ~step.done, totals
+
+    zeros = Episodes(*(jnp.zeros(len(starts), dtype) for dtype in (jnp.float32, jnp.int32, bool)))
+    state = RolloutState(env.reset(starts), actor.initial_memory)
+    _, state, _, totals = jax.lax.while_loop(
+        lambda carry: carry[2].any(), one_step, (jnp.int32(0), state, wanted, zeros)
+    )
+    env.release(state.env)
+    return totals

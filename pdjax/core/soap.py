@@ -1,0 +1,103 @@
+"""SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient covariance.
+
+On small students it needs several times fewer updates than Adam for the same error.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+
+class _Side(NamedTuple):
+    """The rows or the columns of one matrix."""
+
+    covariance: Array
+    basis: Array
+
+
+class _Leaf(NamedTuple):
+    momentum: Array  # In the parameters' own basis, so that it survives a change of basis.
+    second_moment: Array
+    rows: _Side | None
+    columns: _Side | None
+
+
+class SoapState(NamedTuple):
+    updates: Array
+    leaves: list[_Leaf]
+
+
+def _as_matrix(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1] if x.ndim else 1)
+
+
+def _rotate(matrix: Array, leaf: _Leaf, back: bool = False) -> Array:
+    if leaf.rows is not None:
+        matrix = (leaf.rows.basis if back else leaf.rows.basis.T) @ matrix
+    if leaf.columns is not None:
+        matrix = matrix @ (leaf.columns.basis.T if back else leaf.columns.basis)
+    return matrix
+
+
+def scale_by_soap(
+    b1: float = 0.9,
+    b2: float = 0.99,
+    eps: float = 1e-12,
+    refresh_every: int = 20,
+    max_side: int = 512,
+) -> optax.GradientTransformation:
+    """Precondition gradients; a side longer than `max_side` gets plain Adam.
+
+    Bases are refreshed by the count of updates, which `vmap` leaves unbatched.
+    """
+
+    def init(params: Any) -> SoapState:
+        def side(size: int, like: Array) -> _Side | None:
+            if not 1 < size <= max_side:
+                return None
+            return _Side(jnp.zeros((size, size), like.dtype), jnp.eye(size, dtype=like.dtype))
+
+        matrices = map(_as_matrix, jax.tree.leaves(params))
+        return SoapState(
+            jnp.int32(0),
+            [
+                _Leaf(jnp.zeros_like(m), jnp.zeros_like(m), *(side(size, m) for size in m.shape))
+                for m in matrices
+            ],
+        )
+
+    def accumulate(side: _Side | None, gradient: Array) -> _Side | None:
+        if side is None:
+            return None
+        return side._replace(covariance=b2 * side.covariance + gradient @ gradient.T)
+
+    def refresh(leaves: list[_Leaf]) -> list[_Leaf]:
+        def eigenbasis(side: _Side | None) -> _Side | None:
+            return side and side._replace(basis=jax.lax.linalg.eigh(side.covariance)[0])
+
+        return [x._replace(rows=eigenbasis(x.rows), columns=eigenbasis(x.columns)) for x in leaves]
+
+    @jax.default_matmul_precision("highest")
+    def update(gradients: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
+        flat, structure = jax.tree.flatten(gradients)
+        matrices = [_as_matrix(gradient) for gradient in flat]
+        leaves = [
+            leaf._replace(rows=accumulate(leaf.rows, g), columns=accumulate(leaf.columns, g.T))
+            for leaf, g in zip(state.leaves, matrices, strict=True)
+        ]
+        leaves = jax.lax.cond(state.updates % refresh_every == 0, refresh, lambda x: x, leaves)
+        count = state.updates + 1
+        debias = jnp.sqrt(1 - b2**count) / (1 - b1**count)
+        steps = []
+        for index, (leaf, g) in enumerate(zip(leaves, matrices, strict=True)):
+            momentum = b1 * leaf.momentum + (1 - b1) * g
+            second_moment = b2 * leaf.second_moment + (1 - b2) * jnp.square(_rotate(g, leaf))
+            step = debias * _rotate(momentum, leaf) / (jnp.sqrt(second_moment) + eps)
+            steps.append(_rotate(step, leaf, back=True).reshape(flat[index].shape))
+            leaves[index] = leaf._replace(momentum=momentum, second_moment=second_moment)
+        return jax.tree.unflatten(structure, steps), SoapState(count, leaves)
+
+    return optax.GradientTransformation(init, update)

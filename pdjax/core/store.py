@@ -1,0 +1,44 @@
+"""A fixed-capacity store of rows on the device. New rows replace the oldest."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Store(NamedTuple):
+    rows: Any  # A pytree of `[capacity, ...]` arrays.
+    cursor: Array
+    size: Array
+
+    @classmethod
+    def empty(cls, example: Any, capacity: int) -> Self:
+        """Room for rows like those of `example`, a batch of arrays or of their shapes."""
+        rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), example)
+        return cls(rows, jnp.int32(0), jnp.int32(0))
+
+    def add(self, batch: Any, valid: Array) -> Self:
+        """Append the `valid` rows of a batch that is no longer than the capacity."""
+        capacity, added = len(jax.tree.leaves(self.rows)[0]), valid.sum(dtype=jnp.int32)
+        places = jnp.where(valid, (self.cursor + jnp.cumsum(valid) - 1) % capacity, capacity)
+        return self._replace(
+            rows=jax.tree.map(
+                lambda old, new: old.at[places].set(new, mode="drop"), self.rows, batch
+            ),
+            cursor=(self.cursor + added) % capacity,
+            size=jnp.minimum(self.size + added, capacity),
+        )
+
+    def draw_indices(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """Uniform over the filled rows, with replacement."""
+        bits = jax.random.bits(key, shape, jnp.uint32)
+        return bits % jnp.maximum(self.size, 1).astype(jnp.uint32)
+
+    def take(self, indices: Array) -> Any:
+        return jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), self.rows)
+
+
+def row_bytes(example: Any) -> int:
+    return sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in jax.tree.leaves(example))

@@ -1,0 +1,1 @@
+"""Distillation algorithms as pure `(init, step)` pairs."""

@@ -1,0 +1,92 @@
+"""Who holds the controls while data is collected. Labels are always the teacher's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.core.rollout import Actor
+from pdjax.distillation.config import SupervisedConfig
+from pdjax.envs.base import select
+from pdjax.policy.heads import Prediction, epsilon_greedy
+from pdjax.policy.networks import Memory
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import ActionSpace, Box, Observation
+
+
+def teacher_memories(teachers: Sequence[Policy], num_envs: int) -> Memory:
+    return tuple(teacher.initial_memory((num_envs,)) for teacher in teachers)
+
+
+def pooled_labels(
+    teachers: Sequence[Policy], obs: Observation, memories: Memory
+) -> tuple[Prediction, Memory]:
+    """Environment `i` belongs to teacher `i % len(teachers)`."""
+    labels, next_memories = None, []
+    for index, (teacher, memory) in enumerate(zip(teachers, memories, strict=True)):
+        label, memory = teacher.predict(obs, memory)
+        if isinstance(teacher.action_space, Box) and label.log_std is None:
+            label = label._replace(log_std=jnp.full_like(label.location, -jnp.inf))
+        owned = jnp.arange(len(label.action)) % len(teachers) == index
+        labels = label if labels is None else select(owned, label, labels)
+        next_memories.append(memory)
+    assert labels is not None
+    return labels, tuple(next_memories)
+
+
+def no_dart_noise(space: ActionSpace) -> Array:
+    return jnp.zeros((space.size, space.size) if isinstance(space, Box) else (), jnp.float32)
+
+
+def dart_noise(space: ActionSpace, student: Array, teacher: Array, valid: Array) -> Array:
+    """The second moment of the student's errors; for discrete actions, its error rate."""
+    count = jnp.maximum(valid.sum(), 1)
+    if not isinstance(space, Box):
+        return (student != teacher).reshape(len(valid), -1).mean(-1).sum(where=valid) / count
+    error = jnp.where(valid[:, None], (teacher - student).reshape(len(valid), -1), 0)
+    return jnp.matmul(error.T, error, precision="highest") / count
+
+
+def collecting_actor(
+    teachers: Sequence[Policy],
+    student: Policy,
+    config: SupervisedConfig,
+    round: Array,
+    noise: Array,
+) -> Actor:
+    """An actor whose extras are the teachers' labels."""
+    space = student.action_space
+    if config.actor == "dart" and isinstance(space, Box):
+        # Unlike a Cholesky factor, this root exists for singular and zero matrices.
+        variances, axes = jnp.linalg.eigh(noise)
+        root = jnp.sqrt(jnp.maximum(variances, 0))[:, None] * axes.T
+
+    def perturbed(key: Array, action: Array) -> Array:
+        if not isinstance(space, Box):
+            return epsilon_greedy(key, space, action, noise)
+        flat = action.reshape(len(action), -1)
+        shift = jnp.matmul(
+            jax.random.normal(key, flat.shape, flat.dtype), root, precision="highest"
+        )
+        return space.clip(flat + shift)
+
+    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, Any]:
+        label, memories = pooled_labels(teachers, obs, memories)
+        if config.actor == "teacher":
+            return label.action, memories, label
+        if config.actor == "dart":
+            return perturbed(key, label.action), memories, label
+        teachers_turn = np.ones(config.num_envs, bool) & (round == 0)
+        coin_key, sample_key = jax.random.split(key)
+        if config.actor == "dagger":
+            teachers_turn = jax.random.uniform(coin_key, teachers_turn.shape) < (
+                config.dagger_decay**round
+            )
+        # A student that will sample its actions has to learn the states that sampling leads to.
+        own = student.act(obs, key=sample_key if config.stochastic else None)
+        return select(teachers_turn, label.action, own), memories, label
+
+    return Actor(act, teacher_memories(teachers, config.num_envs))

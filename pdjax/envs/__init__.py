@@ -1,0 +1,1 @@
+"""Environments behind one protocol. An engine is imported only when it is used."""

@@ -1,0 +1,183 @@
+"""The environment protocol, and the episode bookkeeping that every engine shares."""
+
+import abc
+import copy
+import dataclasses
+import functools
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.errors import InputError
+from pdjax.policy.spaces import ActionSpace, Box, Observation, Space
+from pdjax.policy.task import TIME_FEATURE, Task
+
+
+class EnvState(NamedTuple):
+    """A batch of running episodes."""
+
+    obs: Observation  # What the policy acts on next.
+    inner: Any  # The engine's own state.
+    keys: Array  # One per episode; it alone decides that episode's randomness.
+    time: Array
+
+
+class Step(NamedTuple):
+    """What one step of a batch gave."""
+
+    final_obs: Observation  # Where the action led, before any reset.
+    reward: Array
+    terminated: Array
+    truncated: Array
+    faulty: Array  # A NaN or infinity went in or came out. Truncates, with zero reward.
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Outcome(NamedTuple):
+    """An engine's answer to a batch of actions."""
+
+    inner: Any
+    obs: Observation
+    reward: Array
+    terminated: Array
+    truncated: Array | bool = False
+
+
+def select(mask: Array, chosen: Any, other: Any) -> Any:
+    """Per row of two like pytrees: `chosen` where the `[N]` mask holds, else `other`."""
+    return jax.tree.map(
+        lambda a, b: jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - 1)), a, b), chosen, other
+    )
+
+
+def finite_rows(tree: Any) -> Array:
+    rows = (jnp.isfinite(x).all(tuple(range(1, x.ndim))) for x in jax.tree.leaves(tree))
+    return functools.reduce(jnp.logical_and, rows)
+
+
+def _strongly_typed(tree: Any) -> Any:
+    """Engines mix Python scalars into their state, whose weak types would force a retrace."""
+    return jax.tree.map(lambda x: jax.lax.convert_element_type(x, x.dtype), tree)
+
+
+class Env(abc.ABC):
+    """A batch of episodes of one task. Its methods run under `jit` and `scan`.
+
+    An engine supplies `_start` and `_advance`. An environment is a pytree without leaves,
+    so it can be passed into compiled functions.
+    """
+
+    name: str
+    engine: str
+    observation_space: Space
+    action_space: ActionSpace
+    max_episode_steps: int
+    task: Task | None = None  # How to build this environment again, if plain data can say.
+    notes: tuple[str, ...] = ()  # What a report should tell the user about it.
+    episode_batch = 25  # How many evaluation episodes to run at once.
+    frames_per_second = 30.0
+    time_feature = False
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
+
+    @abc.abstractmethod
+    def _start(self, keys: Array) -> tuple[Any, Observation]:
+        """The engine's state and the observations for one fresh episode per key."""
+
+    @abc.abstractmethod
+    def _advance(self, state: EnvState, action: Array, active: Array) -> Outcome:
+        """One step with no reset. Rows that are not `active` may be skipped."""
+
+    def _restart(self, inner: Any, keys: Array, mask: Array) -> tuple[Any, Observation]:
+        """Like `_start` for the masked rows; the observations of other rows are ignored."""
+        fresh, obs = self._start(keys)
+        return select(mask, fresh, inner), obs
+
+    def reset(self, keys: Array) -> EnvState:
+        """Start one episode per key."""
+        with jax.default_matmul_precision("highest"):
+            inner, obs = self._start(keys)
+        time = jnp.zeros(len(keys), jnp.int32)
+        return EnvState(self._observe(obs, time), _strongly_typed(inner), keys, time)
+
+    def advance(self, state: EnvState, action: Array, active: Array) -> tuple[EnvState, Step]:
+        """Step without resetting. What comes back for a row that is not `active` is undefined."""
+        usable = finite_rows(action)
+        with jax.default_matmul_precision("highest"):
+            outcome = self._advance(state, select(usable, action, jnp.zeros_like(action)), active)
+        time = state.time + 1
+        obs = self._observe(outcome.obs, time)
+        faulty = ~(usable & finite_rows((state.obs, obs, outcome.reward)))
+        step = Step(
+            final_obs=obs,
+            reward=jnp.where(faulty, 0, outcome.reward).astype(jnp.float32),
+            terminated=outcome.terminated.astype(bool) & ~faulty,
+            truncated=(time >= self.max_episode_steps) | outcome.truncated | faulty,
+            faulty=faulty,
+        )
+        return EnvState(obs, _strongly_typed(outcome.inner), state.keys, time), step
+
+    def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
+        """Step, and give each episode that ends a fresh start."""
+        state, step = self.advance(state, action, jnp.ones(len(action), bool))
+
+        def restart(state: EnvState) -> EnvState:
+            keys = jax.vmap(lambda key: jax.random.fold_in(key, 2**31))(state.keys)
+            with jax.default_matmul_precision("highest"):
+                inner, obs = self._restart(state.inner, keys, step.done)
+            time = jnp.zeros_like(state.time)
+            obs, keys, time = select(
+                step.done, (self._observe(obs, time), keys, time), (state.obs, *state[2:])
+            )
+            return EnvState(obs, _strongly_typed(inner), keys, time)
+
+        return jax.lax.cond(step.done.any(), restart, lambda state: state, state), step
+
+    def release(self, state: EnvState) -> None:  # noqa: B027
+        """Say that a batch will not be stepped again. Only host environments hold anything."""
+
+    @property
+    def exact(self) -> "Env":
+        """The same task on an engine whose returns may be reported."""
+        return self
+
+    def with_time_feature(self) -> Self:
+        """This task with `1 - t / max_episode_steps` appended to each observation."""
+        space = self.observation_space
+        if not isinstance(space, Box) or len(space.shape) != 1:
+            raise InputError(f"The time feature needs vector observations; {self} has {space}.")
+        wrapped = copy.copy(self)
+        wrapped.time_feature = True
+        wrapped.observation_space = Box((space.size + 1,))
+        wrapped.task = self.task and dataclasses.replace(self.task, wrappers=(TIME_FEATURE,))
+        return wrapped
+
+    def _observe(self, obs: Observation, time: Array) -> Observation:
+        if self.time_feature:
+            remaining = 1 - time[:, None].astype(jnp.float32) / self.max_episode_steps
+            obs = jnp.concatenate([obs, remaining], axis=1)
+        return _strongly_typed(obs)
+
+    def for_video(self) -> "Env":
+        """The same task on an engine that can `draw`."""
+        return self
+
+    def draw(self, state: EnvState) -> np.ndarray:
+        """An RGB picture of the batch's first episode."""
+        raise InputError(f"{self} cannot be drawn, so it has no video.")
+
+    def _wrapped_like_self(self, other: "Env") -> "Env":
+        return other.with_time_feature() if self.time_feature else other
+
+    def __str__(self) -> str:
+        return str(self.task or self.name)
+
+    def __repr__(self) -> str:
+        return f"Env({self} on {self.engine}: {self.observation_space} -> {self.action_space})"

@@ -1,0 +1,97 @@
+"""Finding and building Gymnasium's own environments, and reading their spaces."""
+
+import contextlib
+import importlib
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from pdjax.errors import InputError, suggest
+from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Space
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """The registered task, in any letter case. As in Gymnasium, `module:Id` imports first."""
+    module, _, name = env_id.rpartition(":")
+    bullet = not module and "bulletenv" in name.lower()
+    if module or bullet:
+        try:
+            importlib.import_module("pybullet_envs_gymnasium" if bullet else module)
+        except ImportError as error:
+            fix = 'Run pip install ".[bullet]" in a clone of pdjax' if bullet else "Install it"
+            raise InputError(f"{name} needs a package that is missing ({error}). {fix}.") from None
+    # Retired versions stay registered, with an entry point that only raises.
+    specs = {
+        key: spec
+        for key, spec in gym.registry.items()
+        if getattr(spec.entry_point, "__module__", "") != "gymnasium.envs"
+    }
+    found = specs.get(name) or {key.lower(): spec for key, spec in specs.items()}.get(name.lower())
+    if found is None:
+        raise InputError(f"Gymnasium has no task {name!r}. {suggest(name, specs)}")
+    return found
+
+
+@contextlib.contextmanager
+def _without_mujoco_log(spec: EnvSpec) -> Iterator[None]:
+    """MuJoCo remarks on Gymnasium's model files, on the console and in a file that it creates."""
+    if "mujoco" not in str(spec.entry_point) and "mujoco" not in sys.modules:
+        yield
+        return
+    import mujoco
+
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
+
+
+def build(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+    try:
+        with _without_mujoco_log(spec), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")
+            return gym.make(spec, **{"disable_env_checker": True, **kwargs})
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        box2d = "box2d" in str(spec.entry_point)
+        fix = 'Run pip install ".[box2d]" in a clone of pdjax.' if box2d else f"{error}"
+        raise InputError(f"{spec.id} needs a package that is missing. {fix}") from None
+    except (TypeError, ValueError, OSError, AssertionError, gym.error.Error) as error:
+        cause = str(error).split(" was raised from the environment creator")[0]
+        raise InputError(f"{spec.id} cannot be built with {kwargs}: {cause}.") from None
+
+
+def observation_space(space: gym.Space[Any]) -> Space:
+    if isinstance(space, gym.spaces.Dict):
+        return Group.of({key: observation_space(part) for key, part in space.items()})
+    if isinstance(space, gym.spaces.Tuple):
+        return Group.of(dict(enumerate(map(observation_space, space))))
+    if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
+        return Box(space.shape)
+    return _discrete(space)
+
+
+def action_space(space: gym.Space[Any]) -> ActionSpace:
+    if isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        return Box.between(space.low, space.high)
+    if isinstance(space, gym.spaces.MultiBinary) and len(space.shape) == 1:
+        return Discrete((2,) * space.shape[0])
+    return _discrete(space)
+
+
+def _discrete(space: gym.Space[Any]) -> Discrete:
+    if isinstance(space, gym.spaces.Discrete):
+        return Discrete(int(space.n), int(space.start))
+    if isinstance(space, gym.spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        if np.ptp(space.start) == 0:
+            return Discrete(tuple(space.nvec.tolist()), int(space.start[0]))
+    raise InputError(
+        f"pdjax cannot use the space {space}. Wrap the environment so that its actions are a "
+        "real Box, Discrete, MultiDiscrete or MultiBinary, and its observations are made of those."
+    )

@@ -1,0 +1,91 @@
+"""gymnax environments."""
+
+import dataclasses
+from typing import Any
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces
+from gymnax.environments.environment import Environment
+from jax import Array
+
+from pdjax.envs.base import Env, EnvState, Outcome
+from pdjax.errors import InputError, require_choice
+from pdjax.policy.spaces import Box, Discrete, Observation, observation_space_like
+
+_PICTURE_SIDE = 320
+
+
+class GymnaxEnv(Env):
+    engine = "gymnax"
+    episode_batch = 100
+
+    def __init__(self, env: Any, params: Any) -> None:
+        self._env, self._params = env, params
+        self.name = env.name
+        self.max_episode_steps = int(params.max_steps_in_episode)
+        observed, actions = env.observation_space(params), env.action_space(params)
+        if isinstance(observed, spaces.Discrete):
+            self.observation_space = Discrete(int(observed.n))
+        else:  # Some declared shapes are wrong, so ask the environment itself.
+            example = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+            self.observation_space = observation_space_like(example)
+        if isinstance(actions, spaces.Discrete):
+            self.action_space = Discrete(int(actions.n))
+        elif isinstance(actions, spaces.Box):
+            self.action_space = Box.between(actions.low, actions.high, actions.shape)
+        else:
+            raise InputError(f"pdjax needs Box or Discrete actions; {self.name} has {actions}.")
+
+    @classmethod
+    def named(cls, name: str, max_episode_steps: int | None = None, **kwargs: Any) -> "GymnaxEnv":
+        """Each keyword sets the field of that name in the task's params, or goes to its class."""
+        require_choice("gymnax task", name, gymnax.registered_envs)
+        if max_episode_steps is not None:
+            kwargs["max_steps_in_episode"] = max_episode_steps
+        env, params = gymnax.make(name)
+        fields = {field.name for field in dataclasses.fields(params)}
+        if others := {key: value for key, value in kwargs.items() if key not in fields}:
+            try:
+                env, params = gymnax.make(name, **others)
+            except TypeError:
+                raise InputError(
+                    f"gymnax:{name} does not take {others}. Its params: {', '.join(sorted(fields))}."
+                ) from None
+        return cls(env, params.replace(**{key: kwargs[key] for key in fields & kwargs.keys()}))
+
+    def _start(self, keys: Array) -> tuple[Any, Observation]:
+        def start(key: Array) -> tuple[Any, Observation]:
+            obs, inner = self._env.reset(key, self._params)
+            # Some tasks start a field as an integer and step it as a float.
+            stepped = jax.eval_shape(self._advance_one, key, inner, self.action_space.sample(key))
+            return jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), (inner, obs), stepped[:2])
+
+        return jax.vmap(start)(keys)
+
+    def _advance(self, state: EnvState, action: Array, active: Array) -> Outcome:
+        keys = jax.vmap(jax.random.fold_in)(state.keys, state.time)
+        return jax.vmap(self._advance_one)(keys, state.inner, action)
+
+    def _advance_one(self, key: Array, inner: Any, action: Array) -> Outcome:
+        env, params = self._env, self._params
+        if type(env).step is Environment.step:  # Spare the reset that `step` draws every time.
+            obs, inner, reward, terminated, _ = env.step_env(key, inner, action, params)
+            truncated = env.is_truncated(inner, params)
+        else:
+            _, inner, reward, terminated, truncated, info = env.step(key, inner, action, params)
+            obs = info["final_observation"]
+        return Outcome(inner, obs, *(jnp.reshape(x, ()) for x in (reward, terminated, truncated)))
+
+    def draw(self, state: EnvState) -> np.ndarray:
+        """A grid observation, with one colour per channel."""
+        from matplotlib import colormaps
+
+        if not isinstance(self.observation_space, Box) or len(self.observation_space.shape) < 2:
+            return super().draw(state)
+        grid = np.atleast_3d(state.obs[0])
+        colours = colormaps["tab10"](grid.argmax(-1) % 10, bytes=True)[..., :3]
+        zoom = max(1, _PICTURE_SIDE // len(grid))
+        return np.asarray(colours * grid.any(-1, keepdims=True)).repeat(zoom, 0).repeat(zoom, 1)

@@ -1,0 +1,39 @@
+"""The errors that pdjax raises on purpose, and the checks that word them."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A file, task or option cannot be used. The message names the cause and the fix."""
+
+
+class TrainingError(RuntimeError):
+    """Training failed before it had a usable policy."""
+
+
+def suggest(name: str, choices: Collection[str]) -> str:
+    """A sentence offering the choices nearest to a wrong name, or all of a short list."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    if len(choices) > 12 and (close := difflib.get_close_matches(name.lower(), by_lowercase)):
+        return f"Did you mean {' or '.join(by_lowercase[match] for match in close)}?"
+    listed = sorted(choices)
+    return f"Choose from: {', '.join(listed[:40])}{', ...' if len(listed) > 40 else ''}."
+
+
+def require_choice(what: str, name: object, choices: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in choices:
+        raise InputError(f"Unknown {what} {name!r}. {suggest(str(name), choices)}")
+
+
+def require_count(what: str, value: object, least: int = 1, most: int = 2**31 - 1) -> None:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def require_positive(what: str, value: object, most: float = math.inf) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) <= most or value == math.inf:
+        limit = "finite" if most == math.inf else f"at most {most:g}"
+        raise InputError(f"{what} must be above 0 and {limit}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Reading and writing policies. Nothing here runs code from a file."""

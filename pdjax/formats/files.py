@@ -1,0 +1,61 @@
+"""Reading input files with clear refusals, and writes that cannot leave half a file."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pdjax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> Path:
+    """The file that `path` leads to, once it is known that it can be replaced."""
+    target = Path(path).expanduser().resolve()
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Choose a folder that exists and is writable."
+        ) from None
+    return target
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch path to write, which takes the place of `path` only if the block succeeds."""
+    target = check_writable(path)
+    with tempfile.TemporaryDirectory(prefix=".pdjax-", dir=target.parent) as folder:
+        scratch = Path(folder, target.name)
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+
+
+def read_start(path: Path, count: int) -> bytes:
+    """Up to `count` bytes of an input file, which must exist and must not be a placeholder."""
+    if not path.is_file():
+        raise InputError(f"there is no file at {path}. Check the path.")
+    with path.open("rb") as file:
+        start = file.read(min(count, path.stat().st_size))
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a git-lfs pointer, not the file itself. Run: git lfs pull")
+    return start
+
+
+def read_input(path: Path, limit: int) -> bytes:
+    if path.is_file() and path.stat().st_size > limit:
+        raise InputError(
+            f"{path} is over the limit of {limit:,} bytes. Check that it is the right file."
+        )
+    return read_start(path, limit)

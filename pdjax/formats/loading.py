@@ -1,0 +1,65 @@
+"""`load`: find the file that the user means, and hand it to the reader for its format."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pdjax.errors import InputError
+from pdjax.formats import native, sb3
+from pdjax.formats.files import PathLike, read_start
+from pdjax.policy.policy import Policy
+
+_FORMATS = "pdjax reads its own .safetensors files and Stable-Baselines3 .zip files."
+
+
+def load(source: PathLike, *, normalizer: PathLike | Literal[False] | None = None) -> Policy:
+    """Read a policy. No code in the file is run.
+
+    Args:
+        source: A pdjax file, a Stable-Baselines3 zip (".zip" may be left out), a folder that
+            holds one of them, or `hf://owner/repo`.
+        normalizer: For Stable-Baselines3: the VecNormalize file, if it is not beside the zip;
+            or False to say that observations were not normalised. A pdjax file holds its own.
+    """
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Expected a policy or its path, not a {type(source).__name__}.")
+    try:
+        path = locate(source)
+        start = read_start(path, 64)
+        if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
+            return native.read(path)
+        if start.startswith(b"PK"):
+            return sb3.read(path, normalizer)
+        raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
+    except InputError as error:
+        raise InputError(f"Cannot load {source}: {error}") from None
+    except PermissionError as error:
+        raise InputError(f"Cannot load {source}: {error}. Make it readable.") from None
+    except Exception as error:  # Damage can surface as any error of the parsers underneath.
+        raise InputError(
+            f"Cannot load {source}: it is truncated or damaged ({type(error).__name__}: {error}). "
+            "Download or save it again."
+        ) from error
+
+
+def locate(source: PathLike) -> Path:
+    """The one policy file that `source` stands for."""
+    if str(source).startswith("hf://"):
+        from pdjax.formats import hub
+
+        source = hub.download(str(source))
+    path = Path(source).expanduser()
+    zipped = Path(f"{path}.zip")
+    if not path.is_file() and zipped.is_file():
+        return zipped
+    if not path.is_dir():
+        return path
+    files = sorted(
+        file
+        for file in path.iterdir()
+        if file.suffix in (".zip", ".safetensors") and file.name != "train_eval_metrics.zip"
+    )
+    if len(files) != 1:
+        found = ", ".join(file.name for file in files) or "no policy file"
+        raise InputError(f"the folder holds {found}. Name the file that you mean. {_FORMATS}")
+    return files[0]

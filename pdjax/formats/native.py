@@ -1,0 +1,157 @@
+"""pdjax's own file: safetensors arrays, with a JSON description in the metadata."""
+
+import dataclasses
+import json
+import typing
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax import traverse_util
+
+from pdjax.errors import InputError, require_choice
+from pdjax.formats.files import PathLike, replacing
+from pdjax.policy.heads import Bounding, Head, Kind
+from pdjax.policy.networks import ACTIVATIONS, MLP, FeedForward, Spread
+from pdjax.policy.normalizer import Normalizer
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box, Discrete, Group, Space
+from pdjax.policy.task import Task
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "pdjax"
+_MLP_FIELDS = ("hidden", "outputs", "activation", "use_bias", "spread")
+
+
+def save(policy: Policy, path: PathLike) -> None:
+    """Write `policy` atomically: a failure leaves an existing file as it was."""
+    if not isinstance(policy, Policy):
+        raise InputError(
+            f"save takes a Policy, such as result.policy, not {type(policy).__name__}."
+        )
+    module = getattr(policy.network, "module", None)
+    if type(module) is not MLP:
+        part = f"Flax module {type(module).__name__}" if module else "wrapped function"
+        raise InputError(
+            f"This policy's network is a {part}, which is code and cannot be saved. "
+            "Distil it into a built-in network and save that."
+        )
+    arrays = {name: np.array(x, np.float32, order="C") for name, x in _named(policy).items()}
+    _require_finite(arrays)
+    description = {
+        "version": FORMAT_VERSION,
+        "observation_space": _describe_space(policy.observation_space),
+        "network": {"type": "mlp"} | {name: getattr(module, name) for name in _MLP_FIELDS},
+        "head": vars(policy.head) | {"space": _describe_space(policy.action_space)},
+        "task": policy.task and dataclasses.asdict(policy.task),
+    }
+    metadata = {_METADATA_KEY: json.dumps(description, default=np.generic.item, allow_nan=False)}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: Path) -> Policy:
+    with safetensors.safe_open(path, "numpy") as file:
+        text = (file.metadata() or {}).get(_METADATA_KEY)
+        if text is None:
+            raise InputError("it holds tensors, but pdjax did not save it. Use pdjax.save.")
+        description = json.loads(text)
+        if description["version"] != FORMAT_VERSION:
+            raise InputError(
+                f"it has format version {description['version']}, and this pdjax reads version "
+                f"{FORMAT_VERSION}. Upgrade pdjax."
+            )
+        arrays = file.get_tensors()
+    _require_finite(arrays)
+    tree = traverse_util.unflatten_dict({k: jnp.asarray(x) for k, x in arrays.items()}, sep="/")
+    task = description["task"]
+    policy = Policy(
+        params=tree["params"],
+        normalizer=Normalizer(**tree["normalizer"]) if "normalizer" in tree else None,
+        network=FeedForward(_read_mlp(description["network"])),
+        head=_read_head(description["head"]),
+        observation_space=_read_space(description["observation_space"]),
+        task=task
+        and Task.of(str(task["id"]), Task(**task).kwargs, tuple(map(str, task["wrappers"]))),
+    )
+    check_arrays(policy)
+    return policy
+
+
+def check_arrays(policy: Policy) -> None:
+    """Refuse a built-in network whose arrays are not the ones that its description calls for."""
+    assert isinstance(policy.network, FeedForward)
+    network, size = policy.network, policy.observation_space.size
+    inputs = jax.ShapeDtypeStruct((1, size), np.float32)
+    outputs, variables = jax.eval_shape(
+        lambda inputs: network.module.init_with_output(jax.random.key(0), inputs), inputs
+    )
+    wanted = {k: x.shape for k, x in traverse_util.flatten_dict(variables, sep="/").items()}
+    if policy.normalizer is not None:
+        wanted |= {f"normalizer/{k}": () if k == "limit" else (size,) for k in Normalizer._fields}
+    arrays = _named(policy)
+    found = {name: array.shape for name, array in arrays.items()}
+    for name in sorted(wanted | found):
+        if wanted.get(name) != found.get(name):
+            raise InputError(f"{name} has shape {found.get(name)} in place of {wanted.get(name)}.")
+    if outputs.shape[-1] != policy.head.input_size:
+        raise InputError(
+            f"its {outputs.shape[-1]} outputs do not fit {policy.action_space} actions."
+        )
+
+
+def _named(policy: Policy) -> dict[str, Any]:
+    normalizer = policy.normalizer._asdict() if policy.normalizer is not None else {}
+    tree = {"params": policy.params, "normalizer": normalizer}
+    return dict(traverse_util.flatten_dict(tree, sep="/"))
+
+
+def _require_finite(arrays: dict[str, np.ndarray]) -> None:
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise InputError(f"{name} holds NaN or infinity. Use a policy from before it diverged.")
+
+
+def _describe_space(space: Space) -> dict[str, Any]:
+    if isinstance(space, Group):
+        return {"type": "group", "parts": [[k, _describe_space(part)] for k, part in space.parts]}
+    if isinstance(space, Discrete):
+        return {"type": "discrete", **vars(space)}
+    low, high = ([x if np.isfinite(x) else None for x in b] for b in (space.low, space.high))
+    return {"type": "box", "shape": space.shape, "low": low, "high": high}
+
+
+def _read_space(described: dict[str, Any]) -> Space:
+    require_choice("space", described["type"], ("box", "discrete", "group"))
+    if described["type"] == "group":
+        return Group.of({key: _read_space(part) for key, part in described["parts"]})
+    if described["type"] == "discrete":
+        count = described["count"]
+        count = tuple(map(int, count)) if isinstance(count, list) else int(count)
+        return Discrete(count, int(described["start"]))
+    low, high = (
+        tuple(unbounded if x is None else float(x) for x in described[name])
+        for name, unbounded in (("low", -np.inf), ("high", np.inf))
+    )
+    box = Box(tuple(map(int, described["shape"])), low, high)
+    if not {len(low), len(high)} <= {1, box.size}:
+        raise InputError(f"its bounds do not have the shape {box.shape}.")
+    return box
+
+
+def _read_mlp(described: dict[str, Any]) -> MLP:
+    require_choice("network", described["type"], ("mlp",))
+    require_choice("activation", described["activation"], ACTIVATIONS)
+    require_choice("spread", described["spread"] or "layer", typing.get_args(Spread))
+    fields = {name: described[name] for name in _MLP_FIELDS}
+    return MLP(**fields | {"hidden": tuple(described["hidden"])})
+
+
+def _read_head(described: dict[str, Any]) -> Head:
+    require_choice("head", described["kind"], typing.get_args(Kind))
+    require_choice("bounding", described["bounding"], typing.get_args(Bounding))
+    return Head(**described | {"space": _read_space(described["space"])})

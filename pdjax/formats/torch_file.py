@@ -1,0 +1,70 @@
+"""A PyTorch state dict as NumPy arrays, from either of torch's containers, without torch."""
+
+import io
+import math
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from pdjax.errors import InputError
+from pdjax.formats import pickles
+from pdjax.formats.archives import MAX_MEMBER_BYTES, folder_holding, read_member
+
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "torch.BFloat16Storage": np.dtype(ml_dtypes.bfloat16),
+    "torch.BoolStorage": np.dtype("?"),
+    "torch.DoubleStorage": np.dtype("<f8"),
+    "torch.FloatStorage": np.dtype("<f4"),
+    "torch.HalfStorage": np.dtype("<f2"),
+    "torch.IntStorage": np.dtype("<i4"),
+    "torch.LongStorage": np.dtype("<i8"),
+}
+
+
+def read_state_dict(data: bytes, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
+    """The tensors whose names are `wanted`, as float32."""
+    tensors, storage = _open_zip(data) if data.startswith(b"PK") else _open_legacy(data)
+    tensors = {name: tensor for name, tensor in tensors.items() if wanted(name)}
+    if 4 * sum(math.prod(tensor.args[2]) for tensor in tensors.values()) > MAX_MEMBER_BYTES:
+        raise InputError(f"its weights take more than the limit of {MAX_MEMBER_BYTES:,} bytes.")
+    return {name: _to_array(tensor, storage) for name, tensor in tensors.items()}
+
+
+def _tensors(state_dict: Any) -> dict[str, pickles.Record]:
+    return dict(state_dict.items if isinstance(state_dict, pickles.Record) else state_dict)
+
+
+def _storage_of(tensor: pickles.Record) -> tuple[str, np.dtype[Any]]:
+    _, kind, key = tensor.args[0][:3]
+    return key, _DTYPES[kind.name]
+
+
+def _open_zip(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str], bytes]]:
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    folder = folder_holding(archive, "data.pkl")
+    tensors = _tensors(pickles.loads(read_member(archive, f"{folder}data.pkl")))
+    return tensors, lambda key: read_member(archive, f"{folder}data/{key}")
+
+
+def _open_legacy(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str], bytes]]:
+    """Three header pickles, the dict, the order of storages, then each with its length."""
+    stream = io.BytesIO(data)
+    *_, state_dict, keys = (pickles.read_next(stream) for _ in range(5))
+    tensors = _tensors(state_dict)
+    dtypes = dict(map(_storage_of, tensors.values()))
+    storages = {}
+    for key in keys:
+        length = int.from_bytes(stream.read(8), "little")
+        storages[key] = stream.read(length * dtypes[key].itemsize)
+    return tensors, storages.__getitem__
+
+
+def _to_array(tensor: pickles.Record, storage: Callable[[str], bytes]) -> np.ndarray:
+    key, dtype = _storage_of(tensor)
+    offset, shape, strides = tensor.args[1:4]
+    # Unlike as_strided, this constructor checks that the view stays inside the buffer.
+    strides = tuple(stride * dtype.itemsize for stride in strides)
+    return np.ndarray(shape, dtype, storage(key), offset * dtype.itemsize, strides).astype("f4")

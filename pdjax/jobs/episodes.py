@@ -1,0 +1,84 @@
+"""Playing numbered episodes with several policies, from the same starts."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.core.rollout import Actor, Episodes, run_episodes
+from pdjax.envs.base import Env
+from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.policy.networks import Memory
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Observation
+
+RANDOM = -1  # The player that acts uniformly.
+
+
+@jax.tree_util.register_static
+class Sampling(NamedTuple):
+    enabled: bool
+
+
+def episode_keys(key: Array, numbers: Array) -> Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
+
+
+@jax.jit
+def _play_batch(
+    env: Env,
+    players: tuple[Policy, ...],
+    sampling: Sampling,
+    key: Array,
+    player: Array,
+    first: Array,
+    last: Array,
+) -> Episodes:
+    """The player is a run-time choice, so that the physics is compiled once for all of them."""
+    count = env.episode_batch
+
+    def branch(index: int) -> Any:
+        def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory]:
+            if index == RANDOM:
+                return env.action_space.sample(key, (count,)), memories
+            noise = key if sampling.enabled else None
+            action, memory = players[index].step(obs, memories[index], key=noise)
+            return action, (*memories[:index], memory, *memories[index + 1 :])
+
+        return act
+
+    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, None]:
+        branches = [branch(index) for index in range(RANDOM, len(players))]
+        return *jax.lax.switch(player - RANDOM, branches, key, obs, memories), None
+
+    actor = Actor(act, tuple(policy.initial_memory((count,)) for policy in players))
+    numbers = first + jnp.arange(count + 1, dtype=jnp.int32)
+    keys = episode_keys(key, numbers.at[count].set(-1 - first))  # The extra one is for actions.
+    return run_episodes(keys[count], actor, env, keys[:count], numbers[:count] < last)
+
+
+def play_episodes(
+    env: Env,
+    players: Sequence[Policy],
+    player: int,
+    key: Array,
+    numbers: range,
+    stopwatch: Stopwatch,
+    sample: bool = False,
+) -> Episodes:
+    """Episodes of `players[player]`, or of `RANDOM`. An episode's number decides its start."""
+    batches = [
+        stopwatch.call(
+            _play_batch,
+            env,
+            tuple(players),
+            Sampling(sample),
+            key,
+            *np.int32([player, first, numbers.stop]),
+        )
+        for first in numbers[:: env.episode_batch]
+    ]
+    return Episodes(*jax.tree.map(lambda *xs: np.concatenate(xs)[: len(numbers)], *batches))

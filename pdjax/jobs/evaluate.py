@@ -1,0 +1,132 @@
+"""Measuring returns, on episodes that nothing was chosen by."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pdjax.envs.base import Env
+from pdjax.errors import require_count
+from pdjax.jobs import statistics
+from pdjax.jobs.episodes import RANDOM, play_episodes
+from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
+from pdjax.jobs.progress import Progress
+from pdjax.jobs.results import Comparison, Evaluation
+from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.policy.policy import Policy
+
+MAX_EPISODES = 1_000_000
+
+
+def evaluate(
+    policy: PolicyLike,
+    env: Any = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    deterministic: bool = True,
+) -> Evaluation:
+    """The policy's returns in `env`, by default the task that it was trained on."""
+    require_count("episodes", episodes, most=MAX_EPISODES)
+    players = as_policies([policy])
+    exact = env_for(players, env).exact
+    return _measure(exact, players, [0], "policy", episodes, seed, Stopwatch(), not deterministic)
+
+
+def compare(
+    student: PolicyLike,
+    teacher: PolicyLike | Sequence[PolicyLike],
+    env: Any = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    deterministic: bool = True,
+) -> Comparison:
+    """The share of the teacher's return that the student keeps; of several, their mean return."""
+    check_comparison_episodes(episodes)
+    players = (*as_policies([student]), *as_policies(teacher))
+    exact = env_for(players, env).exact
+    return measure_kept(
+        exact, players, episodes, seed, Stopwatch(), Progress(False), not deterministic
+    )
+
+
+def check_comparison_episodes(episodes: int) -> None:
+    require_count("For a share kept, episodes", episodes, least=100, most=MAX_EPISODES)
+
+
+def measure_kept(
+    env: Env,
+    players: Sequence[Policy],
+    episodes: int,
+    seed: int,
+    stopwatch: Stopwatch,
+    progress: Progress,
+    sample: bool = False,
+) -> Comparison:
+    """`players` holds the student, then its teachers."""
+    roles = {"student": [0], "teacher": list(range(1, len(players))), "random": [RANDOM]}
+    measured = []
+    for role, indices in roles.items():
+        progress.show(f"measuring: {role}", len(measured), len(roles))
+        measured.append(_measure(env, players, indices, role, episodes, seed, stopwatch, sample))
+    student, teacher, random = measured
+    kept, interval = statistics.share_kept(student.returns, teacher.returns, random.returns)
+    notes = list(dict.fromkeys(note for evaluation in measured for note in evaluation.notes))
+    if math.isnan(kept):
+        notes.append(
+            "The teacher is not clearly better than random actions, so no share of its gain can "
+            "be kept. If it should be, check its task, wrappers and normaliser."
+        )
+    if len(players) > 2:
+        notes.append(f"The teacher's figures are the mean over {len(players) - 1} teachers.")
+    return Comparison(
+        env=str(env),
+        engine=env.engine,
+        compile_seconds=stopwatch.compile_seconds,
+        run_seconds=stopwatch.run_seconds,
+        notes=tuple(notes),
+        student=student,
+        teacher=teacher,
+        random=random,
+        kept=kept,
+        kept_interval=interval,
+    )
+
+
+def _measure(
+    env: Env,
+    players: Sequence[Policy],
+    indices: Sequence[int],
+    role: str,
+    episodes: int,
+    seed: int,
+    stopwatch: Stopwatch,
+    sample: bool,
+) -> Evaluation:
+    """The mean, episode by episode, over the players at `indices`."""
+    key = stream_key(seed, Stream.REPORT)
+    compiling, running = stopwatch.compile_seconds, stopwatch.run_seconds
+    played = [
+        play_episodes(env, players, index, key, range(episodes), stopwatch, sample)
+        for index in indices
+    ]
+    returns = np.mean([each.returns for each in played], axis=0, dtype=np.float64)
+    lengths = np.stack([each.lengths for each in played])
+    faulty = int(np.sum([each.faulty for each in played]))
+    fault = f"A NaN or infinity cut short {faulty} of the {role}'s episodes; they count as earned."
+    return Evaluation(
+        env=str(env),
+        engine=env.engine,
+        notes=(*env.notes, fault) if faulty else env.notes,
+        returns=returns,
+        lengths=lengths[0] if len(played) == 1 else lengths.mean(0),
+        mean=float(returns.mean()),
+        interval=statistics.mean_interval(returns),
+        num_params=sum(players[i].num_params for i in indices if i != RANDOM) // len(indices),
+        faulty_episodes=faulty,
+        compile_seconds=stopwatch.compile_seconds - compiling,
+        run_seconds=stopwatch.run_seconds - running,
+    )

@@ -1,0 +1,85 @@
+"""Turning what the user passed into policies and an environment that fit each other."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pdjax.envs.base import Env
+from pdjax.envs.make import make_env
+from pdjax.errors import InputError
+from pdjax.formats.files import PathLike
+from pdjax.formats.loading import load
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import ActionSpace, Box
+from pdjax.policy.task import TIME_FEATURE, Task
+
+PolicyLike = Policy | PathLike
+# A further colon would make Gymnasium import a module that a file has named.
+_PLAIN_TASK = re.compile(r"((brax|gymnax|gymnasium):)?[\w./-]+")
+
+
+def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ...]:
+    listed: Sequence[Any] = policies if isinstance(policies, list | tuple) else [policies]
+    if not listed:
+        raise InputError("The list of teachers is empty. Pass at least one.")
+    return tuple(policy if isinstance(policy, Policy) else load(policy) for policy in listed)
+
+
+def env_for(policies: Sequence[Policy], env: Any = None, **options: Any) -> Env:
+    """The environment to run `policies` in; by default the task that they were trained on.
+
+    The bare name of that task also brings its arguments and wrappers. `options` go to `make_env`.
+    """
+    task = next((policy.task for policy in policies if policy.task), None)
+    if env is None and len({policy.task for policy in policies} - {None}) > 1:
+        tasks = " and ".join(sorted({str(policy.task) for policy in policies if policy.task}))
+        raise InputError(
+            f"These policies are for different tasks, {tasks}. Name one with env (--env)."
+        )
+    if env is None or (task and isinstance(env, str) and env.lower() == task.id.lower()):
+        built = _trained_on(task, options)
+    else:
+        built = make_env(env, **options)
+    if task and TIME_FEATURE in task.wrappers:
+        if built.observation_space.size + 1 == policies[0].observation_space.size:
+            built = make_env(built, time_feature=True)
+    for policy in policies:
+        _check_fit(policy, built)
+    return built
+
+
+def _trained_on(task: Task | None, options: dict[str, Any]) -> Env:
+    if task is None:
+        raise InputError("The policy does not say which task it is for. Name one with env (--env).")
+    if not _PLAIN_TASK.fullmatch(task.id):
+        raise InputError(
+            f"The policy names the task {task.id!r}, which would import code. If you trust it, "
+            "pass pdjax.make_env(that name) as env."
+        )
+    if unknown := [name for name in task.wrappers if name != TIME_FEATURE]:
+        raise InputError(
+            f"The policy was trained behind {', '.join(unknown)}, which pdjax cannot rebuild. "
+            "Wrap a Gymnasium environment that way in Python, and pass it as env."
+        )
+    return make_env(task.id, **task.kwargs | options)
+
+
+def _check_fit(policy: Policy, env: Env) -> None:
+    if policy.observation_space != env.observation_space:
+        clash = f"reads {policy.observation_space} observations, but {env} gives {env.observation_space}"
+    elif not _same_actions(policy.action_space, env.action_space):
+        clash = f"gives {policy.action_space} actions, but {env} takes {env.action_space}"
+    else:
+        return
+    fix = "Use the task, version and wrappers that it was trained with."
+    if policy.task and policy.task != env.task:
+        fix = f"It was trained on {policy.task}; leave out env (--env) to use that."
+    raise InputError(f"The policy {clash}. {fix}")
+
+
+def _same_actions(first: ActionSpace, second: ActionSpace) -> bool:
+    if isinstance(first, Box) and isinstance(second, Box) and first.shape == second.shape:
+        return np.allclose(first.bounds, second.bounds, rtol=1e-6, atol=0)
+    return first == second

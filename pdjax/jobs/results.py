@@ -1,0 +1,145 @@
+"""What jobs return, as objects, as text and as JSON-ready data."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from pdjax.formats.files import PathLike
+from pdjax.jobs.statistics import Interval
+from pdjax.policy.policy import Policy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN, so a figure that is undefined becomes None."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class _Report:
+    env: str
+    engine: str
+    compile_seconds: float
+    run_seconds: float
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, ready for `json.dumps`."""
+        return {
+            name: value.to_dict() if isinstance(value, _Report) else _plain(value)
+            for name, value in self._figures().items()
+        }
+
+    def _figures(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def _lines(self) -> list[str]:
+        return []
+
+    def __repr__(self) -> str:
+        times = (
+            f"time     {self.compile_seconds:.1f} s compiling + {self.run_seconds:.1f} s running"
+        )
+        notes = [f"note     {note}" for note in self.notes]
+        return "\n".join([f"task     {self.env} on {self.engine}", *self._lines(), times, *notes])
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(_Report):
+    """Undiscounted returns of whole episodes, with a 95% interval for their mean."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    mean: float
+    interval: Interval
+    num_params: int
+    faulty_episodes: int  # Cut short by a NaN or infinity; they count with what they had earned.
+
+    def line(self, label: str) -> str:
+        size = f", {self.num_params:,} parameters" if self.num_params else ""
+        low, high = self.interval
+        digits = 1 if abs(self.mean) >= 10 else 3
+        return f"{label:<8} {self.mean:,.{digits}f} [{low:,.{digits}f}, {high:,.{digits}f}]{size}"
+
+    def _lines(self) -> list[str]:
+        return [
+            f"return   mean [95% interval] of {len(self.returns)} episodes",
+            self.line("policy"),
+        ]
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Comparison(_Report):
+    """A student, its teacher and the uniform policy, from the same starts."""
+
+    student: Evaluation
+    teacher: Evaluation
+    random: Evaluation
+    kept: float  # (student - random) / (teacher - random). NaN is explained in `notes`.
+    kept_interval: Interval
+
+    def _lines(self) -> list[str]:
+        low, high = self.kept_interval
+        kept = "undefined" if math.isnan(self.kept) else f"{self.kept:.1%} [{low:.1%}, {high:.1%}]"
+        return [
+            self.student._lines()[0],
+            *(getattr(self, name).line(name) for name in ("teacher", "student", "random")),
+            f"kept     {kept}",
+        ]
+
+
+class Stage(NamedTuple):
+    """One point of the learning curve. Counts and seconds run from the start of the job."""
+
+    samples: int
+    updates: int
+    loss: float
+    validation_return: float
+    validation_kept: float
+    validation_episodes: int
+    is_best: bool
+    seconds: float
+
+    def __str__(self) -> str:
+        kept = "" if math.isnan(self.validation_kept) else f" ({self.validation_kept:.1%} kept)"
+        return (
+            f"{self.samples:>9,} samples  loss {self.loss:<9.3g} validation return "
+            f"{self.validation_return:,.1f}{kept}  {self.seconds:.1f} s"
+        )
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class DistillResult(Comparison):
+    policy: Policy  # The best student.
+    state: Any  # The algorithm's state after the last round.
+    log: tuple[Stage, ...]
+    loss: str
+    stop_reason: str
+    training_engine: str
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """The learning curve, also written to `path` if there is one."""
+        from pdjax.jobs.plots import learning_curve
+
+        return learning_curve(self, path)
+
+    def _figures(self) -> dict[str, Any]:
+        figures = {k: v for k, v in vars(self).items() if k not in ("policy", "state")}
+        return figures | {"log": [stage._asdict() for stage in self.log]}
+
+    def _lines(self) -> list[str]:
+        last = self.log[-1]
+        training = (
+            f"training {last.samples:,} samples on {self.training_engine}, {last.updates:,} "
+            f"updates of {self.loss}; {self.stop_reason}"
+        )
+        return [*super()._lines(), training]

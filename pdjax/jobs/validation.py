@@ -1,0 +1,75 @@
+"""Choosing among the students of a run, and deciding when to stop, on validation episodes."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+MATCHED = 0.99  # A student that surely keeps this share has nothing left to gain.
+_MAX_EPISODES = 100
+_NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
+
+Player = Callable[[range], np.ndarray]  # The returns of the episodes with these numbers.
+
+
+class _Returns:
+    """Plays episodes only when they are first needed."""
+
+    def __init__(self, player: Player) -> None:
+        self._player, self.played = player, np.empty(0)
+
+    def first(self, count: int) -> np.ndarray:
+        if count > len(self.played):
+            self.played = np.append(self.played, self._player(range(len(self.played), count)))
+        return self.played[:count]
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    mean_return: float
+    kept: float
+    episodes: int
+    is_best: bool
+    matched: bool
+    stages_without_gain: int
+
+
+class Validator:
+    """Compares by paired episodes, and plays more of them only while the answer is unclear."""
+
+    def __init__(self, teacher: Player, random: Player, batch: int) -> None:
+        self._teacher, self._batch = _Returns(teacher), min(batch, _MAX_EPISODES)
+        returns = self._teacher.first(self._batch)
+        self._lead = float(returns.mean() - random(range(self._batch)).mean())
+        self._unit = max(abs(self._lead), float(returns.std()), 1e-12)
+        self._best: _Returns | None = None
+        self._stages_without_gain = 0
+
+    def judge(self, player: Player) -> Verdict:
+        student = _Returns(player)
+        for count in (*range(self._batch, _MAX_EPISODES, self._batch), _MAX_EPISODES):
+            gap, error = self._difference(student.first(count), self._teacher.first(count))
+            if error < _NEGLIGIBLE or gap + 2 * error < MATCHED - 1:
+                break
+        is_best = gained = True
+        if self._best is not None:
+            gain, gain_error = self._difference(student.first(count), self._best.first(count))
+            gained = gain > max(gain_error, _NEGLIGIBLE)
+            # A later student has seen more, so it loses its place only to clear evidence.
+            is_best = gain >= -2 * gain_error
+        if is_best:
+            self._best = student
+        self._stages_without_gain = 0 if gained else self._stages_without_gain + 1
+        return Verdict(
+            mean_return=float(student.played.mean()),
+            kept=1 + gap * self._unit / self._lead if self._lead > 0 else np.nan,
+            episodes=count,
+            is_best=is_best,
+            matched=is_best and gap - error >= MATCHED - 1,
+            stages_without_gain=self._stages_without_gain,
+        )
+
+    def _difference(self, returns: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+        """The mean and its standard error."""
+        differences = (returns - others) / self._unit
+        return float(differences.mean()), float(differences.std(ddof=1) / len(returns) ** 0.5)

@@ -1,0 +1,1 @@
+"""The one policy type and its parts."""

@@ -1,0 +1,78 @@
+"""Action heads: from a network's outputs to the environment's actions."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.policy.spaces import ActionSpace, Box, Discrete
+
+Kind = Literal["deterministic", "gaussian", "logits", "q_values"]
+Bounding = Literal["clip", "scale", "tanh"]
+
+
+class Prediction(NamedTuple):
+    """All that a policy says about an observation."""
+
+    action: Array  # The deterministic action.
+    location: Array  # Real actions: the flat mean before bounding. Discrete: logits or Q-values.
+    log_std: Array | None = None  # Of a Gaussian around `location`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """How outputs become actions of `space`.
+
+    A real output is in the action's own units ("clip"), or spans the bounds over [-1, 1]
+    directly ("scale") or after a tanh ("tanh"). The action is always clipped to the bounds.
+    """
+
+    space: ActionSpace
+    kind: Kind = "deterministic"
+    bounding: Bounding = "clip"
+    mean_limit: float | None = None  # Clamps the mean before bounding.
+    quantiles: int = 1  # Q-values are the mean of this many blocks of outputs.
+    epsilon: float = 0.0  # The chance that a sampled Q-value action is uniform.
+
+    @property
+    def input_size(self) -> int:
+        return self.space.size * (2 if self.kind == "gaussian" else self.quantiles)
+
+    def predict(self, outputs: Array) -> Prediction:
+        if isinstance(self.space, Discrete):
+            flat = outputs.reshape(*outputs.shape[:-1], self.quantiles, self.space.size).mean(-2)
+            scores = self.space.table(flat)
+            return Prediction(self.space.start + scores.argmax(-1).astype(jnp.int32), scores)
+        mean, log_std = jnp.split(outputs, 2, -1) if self.kind == "gaussian" else (outputs, None)
+        if self.mean_limit is not None:
+            mean = jnp.clip(mean, -self.mean_limit, self.mean_limit)
+        return Prediction(self.space.clip(self.unclipped(mean)), mean, log_std)
+
+    def unclipped(self, location: Array) -> Array:
+        """Real outputs in the action's units, flat, before the final clip."""
+        assert isinstance(self.space, Box)
+        if self.bounding == "clip":
+            return location
+        center, radius = (np.broadcast_to(x, location.shape) for x in self.space.center_and_radius)
+        return center + radius * (jnp.tanh(location) if self.bounding == "tanh" else location)
+
+    def sample(self, key: Array, prediction: Prediction) -> Array:
+        action, location, log_std = prediction
+        if isinstance(self.space, Box):
+            if log_std is None:
+                return action
+            noise = jnp.exp(log_std) * jax.random.normal(key, location.shape, location.dtype)
+            return self.space.clip(self.unclipped(location + noise))
+        if self.kind == "logits":
+            return self.space.start + jax.random.categorical(key, location).astype(jnp.int32)
+        return epsilon_greedy(key, self.space, action, self.epsilon)
+
+
+def epsilon_greedy(key: Array, space: Discrete, action: Array, epsilon: float | Array) -> Array:
+    """Replace each choice by a uniform one with probability `epsilon`."""
+    coin_key, choice_key = jax.random.split(key)
+    uniform = space.sample(choice_key, action.shape[: action.ndim - len(space.shape)])
+    return jnp.where(jax.random.uniform(coin_key, action.shape) < epsilon, uniform, action)

@@ -1,0 +1,101 @@
+"""Networks: hashable objects that map flat, normalised inputs to what a head reads."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.policy.spaces import Shape
+
+Params = Any
+Memory = Any
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "elu": jax.nn.elu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "hardswish": jax.nn.hard_swish,
+    "hardtanh": jax.nn.hard_tanh,
+    "identity": jax.nn.identity,
+    "leaky_relu": jax.nn.leaky_relu,
+    "mish": jax.nn.mish,
+    "relu": jax.nn.relu,
+    "relu6": jax.nn.relu6,
+    "selu": jax.nn.selu,
+    "sigmoid": jax.nn.sigmoid,
+    "silu": jax.nn.silu,
+    "softplus": jax.nn.softplus,
+    "softsign": jax.nn.soft_sign,
+    "tanh": jnp.tanh,
+}
+SPREAD = "spread"  # Parameters under this name shape the noise, never the deterministic action.
+LOG_STD_RANGE = (-20.0, 2.0)
+Spread = Literal["constant", "layer", "gsde"]
+
+
+class MLP(nn.Module):
+    """Dense layers named `layer_0`, `layer_1`, ...; the last one is linear.
+
+    With a `spread`, as many log standard deviations follow the outputs. They are a learned
+    vector ("constant"), a second output layer ("layer"), or the marginal of generalised
+    state-dependent exploration ("gsde").
+    """
+
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: str = "silu"
+    use_bias: bool = True
+    spread: Spread | None = None
+
+    @nn.compact
+    def __call__(self, inputs: Array) -> Array:
+        dense = functools.partial(
+            nn.Dense, use_bias=self.use_bias, kernel_init=nn.initializers.glorot_uniform()
+        )
+        features = inputs
+        for index, width in enumerate(self.hidden):
+            features = ACTIVATIONS[self.activation](dense(width, name=f"layer_{index}")(features))
+        outputs = dense(self.outputs, name=f"layer_{len(self.hidden)}")(features)
+        if self.spread is None:
+            return outputs
+        return jnp.concatenate([outputs, self._log_std(features)], axis=-1)
+
+    def _log_std(self, features: Array) -> Array:
+        narrow = nn.initializers.constant(-1.0)
+        if self.spread == "layer":
+            zeros = nn.initializers.zeros_init()
+            layer = nn.Dense(self.outputs, kernel_init=zeros, bias_init=narrow, name=SPREAD)
+            return jnp.clip(layer(features), *LOG_STD_RANGE)
+        if self.spread == "gsde":
+            log_std = self.param(SPREAD, narrow, (features.shape[-1], self.outputs), jnp.float32)
+            return 0.5 * jnp.log(features**2 @ jnp.exp(2 * log_std) + 1e-6)
+        log_std = self.param(SPREAD, narrow, (self.outputs,), jnp.float32)
+        return jnp.broadcast_to(log_std, (*features.shape[:-1], self.outputs))
+
+
+class Network(Protocol):
+    """What a policy needs of its network. Memory is `()` when there is none."""
+
+    def initial_memory(self, batch_shape: Shape) -> Memory: ...
+
+    def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class FeedForward:
+    """A Flax module, built in or the user's own, as a network without memory."""
+
+    module: nn.Module
+
+    def init(self, key: Array, input_size: int) -> Params:
+        return self.module.init(key, jnp.zeros((1, input_size), jnp.float32))["params"]
+
+    def initial_memory(self, batch_shape: Shape) -> Memory:
+        return ()
+
+    def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
+        return jnp.asarray(self.module.apply({"params": params}, inputs)), memory

@@ -1,0 +1,59 @@
+"""The frozen input normaliser of a policy, and the running moments it is fitted from."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+class Normalizer(NamedTuple):
+    """`clip((x - mean) * scale + offset, -limit, limit)` over flat inputs."""
+
+    mean: Array
+    scale: Array
+    offset: Array
+    limit: Array
+
+    @classmethod
+    def from_float64(cls, mean: np.ndarray, std: np.ndarray, limit: float) -> Self:
+        """`offset` keeps what float32 rounds off the mean, which a tiny std would magnify."""
+        rounded = mean.astype(np.float32)
+        fields = (rounded, 1 / std, (rounded - mean) / std, limit)
+        return cls(*(jnp.asarray(np.asarray(field, np.float32)) for field in fields))
+
+    def __call__(self, inputs: Array) -> Array:
+        mean, scale, offset = (jnp.broadcast_to(field, inputs.shape) for field in self[:3])
+        return jnp.clip((inputs - mean) * scale + offset, -self.limit, self.limit)
+
+
+class Moments(NamedTuple):
+    """Running mean and variance of flat inputs."""
+
+    weight: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(jnp.zeros((), jnp.float32), *jnp.zeros((2, size), jnp.float32))
+
+    def update(self, inputs: Array, valid: Array) -> Self:
+        """Merge the `valid` rows of `[N, D]` inputs; the other rows may hold NaN."""
+        added = valid.sum(dtype=jnp.float32)
+        mean = inputs.sum(0, where=valid[:, None]) / jnp.maximum(added, 1)
+        variance = jnp.square(inputs - mean[None]).sum(0, where=valid[:, None])
+        variance /= jnp.maximum(added, 1)
+        share = added / jnp.maximum(self.weight + added, 1)
+        shift = mean - self.mean
+        return self._replace(
+            weight=self.weight + added,
+            mean=self.mean + share * shift,
+            variance=(1 - share) * (self.variance + share * shift**2) + share * variance,
+        )
+
+    def normalizer(self, limit: float = 10.0) -> Normalizer:
+        """An input that varies by no more than rounding is centred but not magnified."""
+        std = jnp.sqrt(self.variance)
+        scale = 1 / jnp.where(std > 1e-5 * jnp.abs(self.mean) + 1e-12, std, 1 + jnp.abs(self.mean))
+        return Normalizer(self.mean, scale, jnp.zeros_like(scale), jnp.asarray(limit, jnp.float32))

@@ -1,0 +1,163 @@
+"""Hashable descriptions of observations and actions."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from pdjax.errors import InputError
+
+Observation = Any  # An array, or a dict of them.
+Shape = tuple[int, ...]
+
+
+def _batch_shape(value: Array, shape: Shape) -> Shape:
+    batch_rank = value.ndim - len(shape)
+    if batch_rank < 0 or value.shape[batch_rank:] != shape:
+        raise InputError(
+            f"Expected observations of shape {shape}, after any batch axes, but got {value.shape}."
+        )
+    return value.shape[:batch_rank]
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    """Real arrays. Bounds are flat, and a single entry stands for every element."""
+
+    shape: Shape
+    low: tuple[float, ...] = (-math.inf,)
+    high: tuple[float, ...] = (math.inf,)
+
+    @classmethod
+    def between(cls, low: ArrayLike, high: ArrayLike, shape: Shape | None = None) -> Self:
+        shape = tuple(map(int, np.shape(low) if shape is None else shape))
+        flat = (np.broadcast_to(np.asarray(bound, np.float32), shape) for bound in (low, high))
+        return cls(shape, *(tuple(bound.ravel().tolist()) for bound in flat))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Flat lower and upper bounds."""
+        low, high = (np.broadcast_to(np.float32(b), self.size) for b in (self.low, self.high))
+        return low, high
+
+    @property
+    def center_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        """Flat midpoints and half-widths; 0 and 1 where an element has no finite width."""
+        low, high = self.bounds
+        bounded = np.isfinite(low) & np.isfinite(high) & (low < high)
+        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        return low / 2 + high / 2, high / 2 - low / 2
+
+    def clip(self, flat: Array) -> Array:
+        """Flat values as a member of the space."""
+        low, high = (np.broadcast_to(bound, flat.shape) for bound in self.bounds)
+        return jnp.clip(flat, low, high).reshape(*flat.shape[:-1], *self.shape)
+
+    def flatten(self, value: Observation) -> Array:
+        value = jnp.asarray(value, jnp.float32)
+        return value.reshape(*_batch_shape(value, self.shape), self.size)
+
+    def sample(self, key: Array, batch_shape: Shape = ()) -> Array:
+        """Uniform within the bounds, or within [-1, 1] where there are none."""
+        center, radius = self.center_and_radius
+        low, high = (
+            np.broadcast_to(edge, (*batch_shape, self.size))
+            for edge in (center - radius, center + radius)
+        )
+        return self.clip(jax.random.uniform(key, low.shape, jnp.float32, low, high))
+
+    def __str__(self) -> str:
+        if not np.isfinite(self.low + self.high).any():
+            return f"real {self.shape}"
+        low, high = (
+            f"{bound[0]:g}" if len(set(bound)) == 1 else f"({', '.join(f'{b:g}' for b in bound)})"
+            for bound in (self.low, self.high)
+        )
+        return f"real {self.shape} in [{low}, {high}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """One choice among `count`, numbered from `start`; or, for a tuple, one choice per entry."""
+
+    count: int | tuple[int, ...]
+    start: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return np.shape(self.count)
+
+    @property
+    def size(self) -> int:
+        return int(np.sum(self.count))
+
+    @property
+    def valid(self) -> np.ndarray:
+        """Which entries of a `[*shape, largest count]` table are real choices, not padding."""
+        return np.arange(np.max(self.count)) < np.asarray(self.count)[..., None]
+
+    def table(self, flat: Array) -> Array:
+        """One number per choice, `[..., size]`, laid out like `valid` and padded with -inf."""
+        if not self.shape:
+            return flat
+        gathered = flat[..., np.cumsum(self.valid).reshape(self.valid.shape) - 1]
+        return jnp.where(np.broadcast_to(self.valid, gathered.shape), gathered, -jnp.inf)
+
+    def flatten(self, value: Observation) -> Array:
+        """One-hot codes, side by side."""
+        value = jnp.asarray(value)
+        batch_shape = _batch_shape(value, self.shape)
+        codes = jax.nn.one_hot(value - self.start, self.valid.shape[-1], dtype=jnp.float32)
+        return codes.reshape(*batch_shape, self.valid.size)[..., np.flatnonzero(self.valid)]
+
+    def sample(self, key: Array, batch_shape: Shape = ()) -> Array:
+        counts = np.broadcast_to(self.count, (*batch_shape, *self.shape))
+        return self.start + jax.random.randint(key, counts.shape, 0, counts, jnp.int32)
+
+    def __str__(self) -> str:
+        return f"discrete {self.count}" + (f" from {self.start}" if self.start else "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """A dict of observations, or a tuple when the keys are positions. Flattens in key order."""
+
+    parts: tuple[tuple[str | int, "Space"], ...]
+
+    @classmethod
+    def of(cls, parts: dict[Any, "Space"]) -> Self:
+        return cls(tuple(sorted(parts.items())))
+
+    @property
+    def size(self) -> int:
+        return sum(space.size for _, space in self.parts)
+
+    def flatten(self, value: Observation) -> Array:
+        try:
+            parts = [(space, value[key]) for key, space in self.parts]
+        except (KeyError, IndexError, TypeError):
+            raise InputError(f"Expected observations with the parts {self}.") from None
+        return jnp.concatenate([space.flatten(part) for space, part in parts], axis=-1)
+
+    def __str__(self) -> str:
+        return "{" + ", ".join(f"{key}: {space}" for key, space in self.parts) + "}"
+
+
+Space = Box | Discrete | Group
+ActionSpace = Box | Discrete
+
+
+def observation_space_like(example: Observation) -> Space:
+    """The space of real observations shaped like one unbatched example."""
+    if hasattr(example, "items"):
+        return Group.of({key: observation_space_like(part) for key, part in example.items()})
+    return Box(tuple(example.shape))
