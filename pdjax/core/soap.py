@@ -30,8 +30,24 @@ class SoapState(NamedTuple):
     leaves: list[_Leaf]
 
 
-def _as_matrix(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1] if x.ndim else 1)
+def _is_layer(node: Any) -> bool:
+    """A Flax layer's bias is one more row of its kernel, and is best preconditioned with it."""
+    return (
+        isinstance(node, dict)
+        and node.keys() == {"kernel", "bias"}
+        and node["bias"].shape == node["kernel"].shape[-1:]
+    )
+
+
+def _as_matrix(node: Any) -> Array:
+    rows = [x.reshape(-1, x.shape[-1] if x.ndim else 1) for x in jax.tree.leaves(node)]
+    return jnp.concatenate(rows)
+
+
+def _shaped_like(matrix: Array, node: Any) -> Any:
+    if _is_layer(node):
+        return {"bias": matrix[0], "kernel": matrix[1:].reshape(node["kernel"].shape)}
+    return matrix.reshape(node.shape)
 
 
 def _rotate(matrix: Array, leaf: _Leaf, back: bool = False) -> Array:
@@ -44,10 +60,10 @@ def _rotate(matrix: Array, leaf: _Leaf, back: bool = False) -> Array:
 
 def scale_by_soap(
     b1: float = 0.9,
-    b2: float = 0.99,
+    b2: float = 0.95,
     eps: float = 1e-12,
-    refresh_every: int = 20,
-    max_side: int = 512,
+    refresh_every: int = 40,
+    max_side: int = 520,
 ) -> optax.GradientTransformation:
     """Precondition gradients; a side longer than `max_side` gets plain Adam.
 
@@ -60,7 +76,7 @@ def scale_by_soap(
                 return None
             return _Side(jnp.zeros((size, size), like.dtype), jnp.eye(size, dtype=like.dtype))
 
-        matrices = map(_as_matrix, jax.tree.leaves(params))
+        matrices = map(_as_matrix, jax.tree.leaves(params, _is_layer))
         return SoapState(
             jnp.int32(0),
             [
@@ -82,7 +98,7 @@ def scale_by_soap(
 
     @jax.default_matmul_precision("highest")
     def update(gradients: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
-        flat, structure = jax.tree.flatten(gradients)
+        flat, structure = jax.tree.flatten(gradients, _is_layer)
         matrices = [_as_matrix(gradient) for gradient in flat]
         leaves = [
             leaf._replace(rows=accumulate(leaf.rows, g), columns=accumulate(leaf.columns, g.T))
@@ -96,7 +112,7 @@ def scale_by_soap(
             momentum = b1 * leaf.momentum + (1 - b1) * g
             second_moment = b2 * leaf.second_moment + (1 - b2) * jnp.square(_rotate(g, leaf))
             step = debias * _rotate(momentum, leaf) / (jnp.sqrt(second_moment) + eps)
-            steps.append(_rotate(step, leaf, back=True).reshape(flat[index].shape))
+            steps.append(_shaped_like(_rotate(step, leaf, back=True), flat[index]))
             leaves[index] = leaf._replace(momentum=momentum, second_moment=second_moment)
         return jax.tree.unflatten(structure, steps), SoapState(count, leaves)
 

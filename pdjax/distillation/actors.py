@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from pdjax.core.rollout import Actor
@@ -79,7 +78,7 @@ def collecting_actor(
             return label.action, memories, label
         if config.actor == "dart":
             return perturbed(key, label.action), memories, label
-        teachers_turn = np.ones(config.num_envs, bool) & (round == 0)
+        teachers_turn = jnp.full(config.num_envs, round == 0)
         coin_key, sample_key = jax.random.split(key)
         if config.actor == "dagger":
             teachers_turn = jax.random.uniform(coin_key, teachers_turn.shape) < (

@@ -40,15 +40,15 @@ class SupervisedConfig:
     dagger_decay: float = 0.8  # "dagger": the teacher takes a step with chance decay ** round.
 
     optimizer: str = _static("soap")
-    learning_rate: float = 1e-2
+    learning_rate: float = 2e-2
     batch_size: int = _static(256)
     num_envs: int = _static(16)
     steps_per_round: int = _static(128)
     updates_per_round: int = _static(128)
     capacity: int = _static(262_144)  # Labelled states kept; fewer if they would pass 256 MiB.
 
-    first_stage_rounds: int = _static(16)
-    max_samples: int = _static(2_100_000)
+    first_stage_rounds: int = _static(24)
+    max_samples: int = _static(1_600_000)
     patience: int | None = _static(2)  # Stages without gain before stopping. None runs them all.
 
     @property

@@ -96,6 +96,10 @@ def choose_objective(teachers: Sequence[Head], config: SupervisedConfig) -> tupl
             f"{' or '.join(objectives[name].teachers or ())}, not {' and '.join(sorted(kinds))}. "
             f"Choose from: {', '.join(usable)}."
         )
+    if config.temperature is not None and (real or "kl" not in name):
+        raise InputError(
+            "A temperature applies only to the KL losses of discrete actions. Leave it out."
+        )
     gaussian = objectives[name].student == "gaussian"
     if real and config.stochastic is not None and config.stochastic != gaussian:
         raise InputError(

@@ -81,6 +81,7 @@ class Env(abc.ABC):
     task: Task | None = None  # How to build this environment again, if plain data can say.
     notes: tuple[str, ...] = ()  # What a report should tell the user about it.
     episode_batch = 25  # How many evaluation episodes to run at once.
+    skips_inactive = False  # Whether a part-filled batch of them is cheaper than a full one.
     frames_per_second = 30.0
     time_feature = False
 

@@ -1,15 +1,20 @@
 """brax environments, without brax's own reset wrapper, which repeats one start for ever."""
 
 import contextlib
+import functools
 import io
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
+from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 from jax import Array
 
 from pdjax.envs.base import Env, EnvState, Outcome
+from pdjax.envs.gymnasium_tasks import without_mujoco_log
+from pdjax.envs.mujoco_drawing import draw_scene
 from pdjax.errors import InputError, require_choice
 from pdjax.policy.spaces import Box, Observation, observation_space_like
 
@@ -33,6 +38,7 @@ class BraxEnv(Env):
         self.name = f"brax:{type(env.unwrapped).__name__.lower()}"
         self.engine = f"brax-{env.backend}"
         self.max_episode_steps = max_episode_steps
+        self.frames_per_second = 1 / float(getattr(env, "dt", 1 / 30)) / self._repeat
         self.action_space = Box.between(-1, 1, (env.action_size,))
         with jax.default_matmul_precision("highest"):
             example = jax.eval_shape(self._reset, jax.random.key(0))
@@ -42,7 +48,8 @@ class BraxEnv(Env):
     def named(cls, name: str, max_episode_steps: int = 1000, **kwargs: Any) -> "BraxEnv":
         require_choice("brax task", name, envs._envs)
         try:
-            return cls(envs.create(name, **{"episode_length": max_episode_steps, **kwargs}))
+            with without_mujoco_log():
+                return cls(envs.create(name, **{"episode_length": max_episode_steps, **kwargs}))
         except (TypeError, ValueError) as error:
             raise InputError(f"brax:{name} cannot be built with {kwargs}: {error}") from None
 
@@ -58,6 +65,15 @@ class BraxEnv(Env):
         inner, rewards = jax.lax.scan(repeat, state.inner, length=self._repeat)
         return Outcome(inner, inner.obs, rewards.sum(0), jnp.asarray(inner.done) > 0)
 
+    @functools.cached_property
+    def _renderer(self) -> MujocoRenderer:
+        model = self._env.sys.mj_model
+        return MujocoRenderer(model, mujoco.MjData(model), width=480, height=480)
+
     def draw(self, state: EnvState) -> np.ndarray:
-        first = jax.tree.map(lambda x: np.asarray(x)[0], state.inner.pipeline_state)
-        return np.asarray(self._env.render([first], height=480, width=480)[0])
+        if state.inner.pipeline_state is None:
+            return super().draw(state)
+        renderer = self._renderer
+        renderer.data.qpos = state.inner.pipeline_state.q[0]
+        mujoco.mj_forward(renderer.model, renderer.data)
+        return draw_scene(lambda: renderer.render("rgb_array"))

@@ -2,12 +2,12 @@
 
 import contextlib
 import importlib
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
@@ -38,13 +38,8 @@ def find_spec(env_id: str) -> EnvSpec:
 
 
 @contextlib.contextmanager
-def _without_mujoco_log(spec: EnvSpec) -> Iterator[None]:
-    """MuJoCo remarks on Gymnasium's model files, on the console and in a file that it creates."""
-    if "mujoco" not in str(spec.entry_point) and "mujoco" not in sys.modules:
-        yield
-        return
-    import mujoco
-
+def without_mujoco_log() -> Iterator[None]:
+    """MuJoCo remarks on standard model files, on the console and in a file that it creates."""
     previous = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(lambda message: None)
     try:
@@ -55,9 +50,16 @@ def _without_mujoco_log(spec: EnvSpec) -> Iterator[None]:
 
 def build(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
     try:
-        with _without_mujoco_log(spec), warnings.catch_warnings():
+        with without_mujoco_log(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
-            return gym.make(spec, **{"disable_env_checker": True, **kwargs})
+            env = gym.make(spec, **{"disable_env_checker": True, **kwargs})
+        if kwargs.keys() - {
+            "max_episode_steps",
+            "render_mode",
+        }:  # Values are not read until a step.
+            env.reset(seed=0)
+            env.step(env.action_space.sample())
+        return env
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         box2d = "box2d" in str(spec.entry_point)
         fix = 'Run pip install ".[box2d]" in a clone of pdjax.' if box2d else f"{error}"
@@ -88,9 +90,12 @@ def action_space(space: gym.Space[Any]) -> ActionSpace:
 def _discrete(space: gym.Space[Any]) -> Discrete:
     if isinstance(space, gym.spaces.Discrete):
         return Discrete(int(space.n), int(space.start))
-    if isinstance(space, gym.spaces.MultiDiscrete) and space.nvec.ndim == 1:
-        if np.ptp(space.start) == 0:
-            return Discrete(tuple(space.nvec.tolist()), int(space.start[0]))
+    if (
+        isinstance(space, gym.spaces.MultiDiscrete)
+        and space.nvec.ndim == 1
+        and not np.ptp(space.start)
+    ):
+        return Discrete(tuple(space.nvec.tolist()), int(space.start[0]))
     raise InputError(
         f"pdjax cannot use the space {space}. Wrap the environment so that its actions are a "
         "real Box, Discrete, MultiDiscrete or MultiBinary, and its observations are made of those."

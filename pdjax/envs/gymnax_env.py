@@ -52,7 +52,8 @@ class GymnaxEnv(Env):
                 env, params = gymnax.make(name, **others)
             except TypeError:
                 raise InputError(
-                    f"gymnax:{name} does not take {others}. Its params: {', '.join(sorted(fields))}."
+                    f"gymnax:{name} does not take {others}. "
+                    f"Its params are {', '.join(sorted(fields))}."
                 ) from None
         return cls(env, params.replace(**{key: kwargs[key] for key in fields & kwargs.keys()}))
 

@@ -15,6 +15,7 @@ from jax.experimental import io_callback
 
 from pdjax.envs import gymnasium_tasks
 from pdjax.envs.base import Env, EnvState, Outcome
+from pdjax.envs.mujoco_drawing import draw_scene
 from pdjax.errors import InputError
 from pdjax.policy.spaces import Discrete, Group, Observation, Space
 
@@ -31,6 +32,7 @@ class HostEnv(Env):
     """
 
     engine = "gymnasium"
+    skips_inactive = True
 
     def __init__(self, factory: Factory, video_factory: Factory | None = None) -> None:
         self._factory, self._video_factory = factory, video_factory
@@ -77,7 +79,7 @@ class HostEnv(Env):
     def _restart(self, inner: Array, keys: Array, mask: Array) -> tuple[Array, Observation]:
         def reset(handle: Array, seeds: Array, mask: Array) -> Observation:
             envs, obs = self._batch(handle), _blank(space, len(mask))
-            for row in np.flatnonzero(mask):
+            for row in np.flatnonzero(mask).tolist():
                 _write(obs, row, envs[row].reset(seed=int(np.asarray(seeds)[row]))[0])
             return obs
 
@@ -93,7 +95,7 @@ class HostEnv(Env):
         def step(handle: Array, action: Array, active: Array) -> tuple[Observation, np.ndarray]:
             envs, (obs, signals) = self._batch(handle), blank()
             actions = np.array(action, self._action_dtype)
-            for row in np.flatnonzero(active):
+            for row in np.flatnonzero(active).tolist():
                 row_obs, reward, terminated, truncated, _ = envs[row].step(actions[row])
                 _write(obs, row, row_obs)
                 signals[row] = np.asarray(reward).item(), terminated, truncated
@@ -115,7 +117,8 @@ class HostEnv(Env):
         env = self._batch(state.inner)[0]
         if env.render_mode != "rgb_array":
             raise InputError(f'Build {self.name} with render_mode="rgb_array" to film it.')
-        return np.asarray(env.render())
+        uses_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+        return draw_scene(env.render) if uses_mujoco else np.asarray(env.render())
 
     def _batch(self, handle: Array) -> list[gym.Env[Any, Any]]:
         index = int(np.asarray(handle))

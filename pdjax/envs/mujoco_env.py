@@ -49,6 +49,7 @@ class MujocoEnv(Env):
             from pdjax.envs.native_physics import NativePhysics
 
             self._physics = NativePhysics(self._rules)
+            self.episode_batch, self.skips_inactive = 100, True
 
     def _start(self, keys: Array) -> tuple[Any, Observation]:
         inner = self._physics.start(*jax.vmap(self._rules.start)(keys))

@@ -4,12 +4,14 @@ import math
 import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
 from pdjax.envs.mujoco_tasks import Fields, Rules
@@ -49,10 +51,14 @@ class NativePhysics:
         }
 
     def _call(self, function: Callable[[Batch, np.ndarray], np.ndarray], *parts: Array) -> Array:
-        def on_host(packed: Array) -> np.ndarray:
-            rows = np.asarray(packed).reshape(-1, packed.shape[-1])  # Merges any vmapped axes.
+        def on_host(packed: Any) -> np.ndarray:
+            packed = np.asarray(packed)
+            rows = packed.reshape(-1, packed.shape[-1])  # Merges any vmapped axes.
             with self._lock:
                 return function(self._batch(len(rows)), rows).reshape(*packed.shape[:-1], -1)
+
+        def in_place(context: Any, out: Any, packed: Any) -> None:
+            np.asarray(out)[...] = on_host(packed)
 
         # Integers, because no backend may flush or canonicalise their bits.
         bits = [
@@ -60,8 +66,12 @@ class NativePhysics:
             for part in parts
         ]
         result = jax.ShapeDtypeStruct((len(parts[0]), self._width), jnp.uint32)
-        packed = jnp.concatenate(bits, axis=1)
-        return jnp.asarray(jax.pure_callback(on_host, result, packed, vmap_method="expand_dims"))
+        # On a CPU the buffers are already the host's, and sharing them saves a third of a step.
+        return jax.lax.platform_dependent(
+            jnp.concatenate(bits, axis=1),
+            cpu=buffer_callback(in_place, result, vmap_method="expand_dims"),
+            default=lambda x: jax.pure_callback(on_host, result, x, vmap_method="expand_dims"),
+        )
 
     def _batch(self, count: int) -> Batch:
         if count not in self._batches:

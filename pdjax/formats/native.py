@@ -148,10 +148,11 @@ def _read_mlp(described: dict[str, Any]) -> MLP:
     require_choice("activation", described["activation"], ACTIVATIONS)
     require_choice("spread", described["spread"] or "layer", typing.get_args(Spread))
     fields = {name: described[name] for name in _MLP_FIELDS}
-    return MLP(**fields | {"hidden": tuple(described["hidden"])})
+    return MLP(tuple(fields.pop("hidden")), **fields)
 
 
 def _read_head(described: dict[str, Any]) -> Head:
     require_choice("head", described["kind"], typing.get_args(Kind))
     require_choice("bounding", described["bounding"], typing.get_args(Bounding))
-    return Head(**described | {"space": _read_space(described["space"])})
+    fields: dict[str, Any] = described | {"space": _read_space(described["space"])}
+    return Head(**fields)

@@ -55,7 +55,7 @@ def _task(folder: Folder, policy: Policy) -> Task | None:
 
 
 def _ant_kwargs(policy: Policy, time_feature: bool) -> dict[str, Any]:
-    """Some builds of the old Ant gave only zeros for its contact forces; real ones ruin those agents."""
+    """Some builds of the old Ant gave zero contact forces, and real ones ruin those agents."""
     size = policy.observation_space.size
     forces = slice(size - time_feature - _ANT_FORCE_INPUTS, size - time_feature)
     if policy.normalizer is not None:

@@ -27,6 +27,8 @@ class Agent:
     @classmethod
     def read(cls, path: Path) -> Self:
         with zipfile.ZipFile(path) as archive:
+            if min(member.header_offset for member in archive.infolist()) > 0:
+                raise zipfile.BadZipFile("only the index of a zip inside it is left")
             folder = folder_holding(archive, "policy.pth")
             if folder is None or f"{folder}data" not in archive.namelist():
                 raise InputError(

@@ -18,12 +18,13 @@ class _ZooLoader(yaml.SafeLoader):
     """Reads the zoo's ordered dicts and tuples; any other Python tag is kept as its name."""
 
 
-_ZooLoader.add_constructor(
-    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
-    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),  # type: ignore[arg-type]
-)
-_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", _ZooLoader.construct_yaml_seq)
-_ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, name, node: name)
+def _python_tag(loader: yaml.SafeLoader, name: str, node: Any) -> Any:
+    if name == "object/apply:collections.OrderedDict":
+        return dict(*loader.construct_sequence(node, deep=True))
+    return loader.construct_sequence(node, deep=True) if name == "tuple" else name
+
+
+_ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _python_tag)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Folder:
     env_id: str | None
     env_kwargs: dict[str, Any]
     normalizers: list[Path]
+    normalizer_is_unclear: bool
 
     @classmethod
     def around(cls, model: Path) -> Self:
@@ -46,7 +48,7 @@ class Folder:
         named = re.search(_ENV_ID, model.stem) or re.match(_ENV_ID, model.parent.name)
         env_id = args.get("env") or (named and named[0])
         kwargs = args.get("env_kwargs") or hub_kwargs or config.get("env_kwargs") or {}
-        return cls(config, env_id and str(env_id), dict(kwargs), _normalizers(model, places))
+        return cls(config, env_id and str(env_id), dict(kwargs), *_normalizers(model, places))
 
     @property
     def wrappers(self) -> tuple[str, ...]:
@@ -66,14 +68,15 @@ class Folder:
         return tuple(name for name in names if not name.endswith("Monitor"))
 
 
-def _normalizers(model: Path, places: list[Path]) -> list[Path]:
+def _normalizers(model: Path, places: list[Path]) -> tuple[list[Path], bool]:
     for place in places:
         files = sorted(f for f in place.glob("*.pkl") if re.search("vec.?norm", f.name, re.I))
         # A checkpoint NAME_100_steps.zip goes with NAME_vecnormalize_100_steps.pkl.
         own = [f for f in files if re.sub("(?i)_?vec.?normalize", "", f.stem) == model.stem]
         if files:
-            return own or files
-    return []
+            unclear = len(own or files) > 1 or (not own and files[0].stem.endswith("_steps"))
+            return own or files, unclear
+    return [], False
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:

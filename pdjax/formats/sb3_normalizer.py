@@ -38,8 +38,9 @@ def find(agent: Agent, folder: Folder, given: Choice) -> Normalizer | None:
         return None
 
     files = folder.normalizers
-    if len(files) > 1:
-        raise InputError(f"it is unclear which of {', '.join(map(str, files))} is its own. {_FIX}")
+    if folder.normalizer_is_unclear:
+        names = ", ".join(map(str, files))
+        raise InputError(f"it is unclear which, if any, of {names} is its own. {_FIX}")
     if not files:
         if needed:
             raise InputError(

@@ -23,7 +23,7 @@ from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import DistillResult, Stage
 from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.jobs.stopwatch import Stopwatch
-from pdjax.jobs.validation import Validator
+from pdjax.jobs.validation import FEWEST_EPISODES, Validator
 from pdjax.policy.policy import Policy
 
 METHODS = {
@@ -121,7 +121,7 @@ class _Run:
             validator = validator or Validator(
                 self._player(student, range(1, len(self._teachers) + 1)),
                 self._player(student, [RANDOM]),
-                self.exact_env.episode_batch,
+                FEWEST_EPISODES if self.exact_env.skips_inactive else self.exact_env.episode_batch,
             )
             verdict = validator.judge(self._player(student, [0]))
             if verdict.is_best:

@@ -52,7 +52,8 @@ def _play_batch(
 
     def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, None]:
         branches = [branch(index) for index in range(RANDOM, len(players))]
-        return *jax.lax.switch(player - RANDOM, branches, key, obs, memories), None
+        action, memories = jax.lax.switch(player - RANDOM, branches, key, obs, memories)
+        return action, memories, None
 
     actor = Actor(act, tuple(policy.initial_memory((count,)) for policy in players))
     numbers = first + jnp.arange(count + 1, dtype=jnp.int32)
@@ -77,7 +78,7 @@ def play_episodes(
             tuple(players),
             Sampling(sample),
             key,
-            *np.int32([player, first, numbers.stop]),
+            *np.array([player, first, numbers.stop], np.int32),
         )
         for first in numbers[:: env.episode_batch]
     ]

@@ -68,7 +68,7 @@ def measure_kept(
 ) -> Comparison:
     """`players` holds the student, then its teachers."""
     roles = {"student": [0], "teacher": list(range(1, len(players))), "random": [RANDOM]}
-    measured = []
+    measured: list[Evaluation] = []
     for role, indices in roles.items():
         progress.show(f"measuring: {role}", len(measured), len(roles))
         measured.append(_measure(env, players, indices, role, episodes, seed, stopwatch, sample))
@@ -113,7 +113,7 @@ def _measure(
         play_episodes(env, players, index, key, range(episodes), stopwatch, sample)
         for index in indices
     ]
-    returns = np.mean([each.returns for each in played], axis=0, dtype=np.float64)
+    returns = np.array([each.returns for each in played], np.float64).mean(0)
     lengths = np.stack([each.lengths for each in played])
     faulty = int(np.sum([each.faulty for each in played]))
     fault = f"A NaN or infinity cut short {faulty} of the {role}'s episodes; they count as earned."

@@ -42,9 +42,9 @@ def env_for(policies: Sequence[Policy], env: Any = None, **options: Any) -> Env:
         built = _trained_on(task, options)
     else:
         built = make_env(env, **options)
-    if task and TIME_FEATURE in task.wrappers:
-        if built.observation_space.size + 1 == policies[0].observation_space.size:
-            built = make_env(built, time_feature=True)
+    one_short = built.observation_space.size + 1 == policies[0].observation_space.size
+    if one_short and task and TIME_FEATURE in task.wrappers:
+        built = make_env(built, time_feature=True)
     for policy in policies:
         _check_fit(policy, built)
     return built
@@ -68,7 +68,10 @@ def _trained_on(task: Task | None, options: dict[str, Any]) -> Env:
 
 def _check_fit(policy: Policy, env: Env) -> None:
     if policy.observation_space != env.observation_space:
-        clash = f"reads {policy.observation_space} observations, but {env} gives {env.observation_space}"
+        clash = (
+            f"reads {policy.observation_space} observations, "
+            f"but {env} gives {env.observation_space}"
+        )
     elif not _same_actions(policy.action_space, env.action_space):
         clash = f"gives {policy.action_space} actions, but {env} takes {env.action_space}"
     else:

@@ -19,7 +19,7 @@ from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
 from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.policy.policy import Policy
 
-_ENCODINGS = {
+_ENCODINGS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264"},
     ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None},
 }

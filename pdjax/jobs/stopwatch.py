@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import jax
+import threadpoolctl
 
 
 class Stopwatch:
@@ -24,4 +25,6 @@ class Stopwatch:
         started = time.perf_counter()
         compiled = function.lower(*args).compile()
         self.compile_seconds += time.perf_counter() - started
-        return jax.block_until_ready(compiled(*args))
+        # Idle BLAS threads spin after each small factorisation and take cores from the physics.
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            return jax.block_until_ready(compiled(*args))

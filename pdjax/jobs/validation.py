@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 MATCHED = 0.99  # A student that surely keeps this share has nothing left to gain.
-_MAX_EPISODES = 100
+FEWEST_EPISODES, _MAX_EPISODES = 20, 100
 _NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
 
 Player = Callable[[range], np.ndarray]  # The returns of the episodes with these numbers.
@@ -40,7 +40,9 @@ class Validator:
     def __init__(self, teacher: Player, random: Player, batch: int) -> None:
         self._teacher, self._batch = _Returns(teacher), min(batch, _MAX_EPISODES)
         returns = self._teacher.first(self._batch)
-        self._lead = float(returns.mean() - random(range(self._batch)).mean())
+        leads = returns - random(range(self._batch))
+        self._lead = float(leads.mean())
+        self._leads_clearly = self._lead > 2 * leads.std() / len(leads) ** 0.5
         self._unit = max(abs(self._lead), float(returns.std()), 1e-12)
         self._best: _Returns | None = None
         self._stages_without_gain = 0
@@ -62,7 +64,7 @@ class Validator:
         self._stages_without_gain = 0 if gained else self._stages_without_gain + 1
         return Verdict(
             mean_return=float(student.played.mean()),
-            kept=1 + gap * self._unit / self._lead if self._lead > 0 else np.nan,
+            kept=1 + gap * self._unit / self._lead if self._leads_clearly else np.nan,
             episodes=count,
             is_best=is_best,
             matched=is_best and gap - error >= MATCHED - 1,

@@ -46,7 +46,9 @@ class Box:
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Flat lower and upper bounds."""
-        low, high = (np.broadcast_to(np.float32(b), self.size) for b in (self.low, self.high))
+        low, high = (
+            np.broadcast_to(np.array(b, np.float32), self.size) for b in (self.low, self.high)
+        )
         return low, high
 
     @property

@@ -1,0 +1,47 @@
+import csv
+from pathlib import Path
+
+import jax
+import pytest
+
+import pdjax
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+DATA = Path(__file__).parent / "data"
+ZOO = Path(__file__).parents[2] / "shared" / "zoo"
+ZOO_INDEX = list(csv.DictReader((ZOO / "index.csv").open())) if ZOO.is_dir() else []
+needs_zoo = pytest.mark.skipif(not ZOO_INDEX, reason="the zoo is not beside the checkout")
+
+# A run that takes well under a second once compiled.
+QUICK = {
+    "hidden": (16,),
+    "num_envs": 8,
+    "steps_per_round": 50,
+    "updates_per_round": 50,
+    "batch_size": 64,
+    "first_stage_rounds": 8,
+    "max_samples": 9600,
+}
+
+
+def train(teachers, env, rounds, **options):
+    """The state after one stage of the pure algorithm, under the caller's own jit and scan."""
+    config = pdjax.SupervisedConfig(**QUICK | options)
+    config = config.replace(
+        first_stage_rounds=rounds, max_samples=rounds * config.samples_per_round
+    )
+    init, step = pdjax.supervised_distillation(teachers, env, config)
+
+    def run(key):
+        keys = jax.random.split(key, rounds)
+        return jax.lax.scan(lambda state, key: step(key, state), init(key), keys)
+
+    return jax.jit(run)(jax.random.key(0))
+
+
+@pytest.fixture
+def loose_broadcasting():
+    """brax, gymnax and MJX broadcast implicitly in their own code."""
+    with jax.numpy_rank_promotion("allow"):
+        yield

@@ -1,0 +1,56 @@
+"""A chunk of rounds stays on the device and at full precision. These also run on a GPU."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import DATA, QUICK
+
+import pdjax
+from pdjax.jobs.driver import initial_state, run_chunk
+
+pytestmark = pytest.mark.usefixtures("loose_broadcasting")
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("Pendulum-v1", {}),
+        ("brax:inverted_pendulum", {}),
+        ("InvertedPendulum-v5", {"engine": "mjx"}),
+    ],
+)
+def test_a_chunk_makes_no_host_transfer(task, options):
+    env = pdjax.make_env(task, **options)
+    teacher = pdjax.from_function(lambda obs: obs[1:2], env)
+    config = pdjax.SupervisedConfig(**QUICK)
+    recipe = jax.tree_util.Partial(pdjax.supervised_distillation, teacher, env, config)
+    recipe, key = jax.device_put(recipe), jax.random.key(0)
+    arguments = recipe, key, initial_state(recipe, key), jnp.int32(0), jnp.int32(3)
+    lowered = run_chunk.lower(*arguments)
+    chunk = lowered.compile()
+    with jax.transfer_guard("disallow"):
+        state, _ = jax.block_until_ready(chunk(*arguments))
+    assert state.store.size == 3 * config.samples_per_round
+
+    program = lowered.as_text()
+    assert not re.search("callback|stablehlo.(send|recv|infeed|outfeed)", program)
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+
+
+def test_native_physics_lowers_for_a_gpu():
+    env = pdjax.make_env("Hopper-v5", engine="mujoco")
+    traced = jax.jit(env.reset).trace(jax.random.split(jax.random.key(0), 2))
+    assert "python_gpu_callback" in traced.lower(lowering_platforms=["cuda"]).as_text()
+
+
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs an accelerator")
+def test_an_accelerator_acts_as_the_cpu_does():
+    policy = pdjax.load(DATA / "sb3/sac")
+    obs = np.random.default_rng(0).normal(size=(4096, 2, 3)).astype("f4")
+    on_cpu = pdjax.Policy.act(*jax.device_put((policy, obs), jax.devices("cpu")[0]))
+    np.testing.assert_allclose(policy.act(obs), on_cpu, atol=1e-5)

@@ -1,0 +1,83 @@
+"""pdjax's own file."""
+
+import json
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+from conftest import DATA
+from probes import Noise
+
+import pdjax
+
+GOLDEN = DATA / "version_1.safetensors"
+
+
+def rewritten(path, drop=None, **changes):
+    with safetensors.safe_open(GOLDEN, "numpy") as file:
+        description, arrays = json.loads(file.metadata()["pdjax"]), file.get_tensors()
+    arrays.pop(drop, None)
+    safetensors.numpy.save_file(arrays, path, {"pdjax": json.dumps(description | changes)})
+    return path
+
+
+def test_a_version_1_file_still_opens_whole():
+    policy, reference = pdjax.load(GOLDEN), np.load(DATA / "sb3/ppo_normalized/reference.npz")
+    np.testing.assert_allclose(policy.act(reference["obs"]), reference["action"], atol=1e-4)
+    assert (policy.offers, policy.num_params, str(policy.task)) == (
+        "gaussian",
+        74,
+        "Pendulum-v1(g=9.0)",
+    )
+
+
+def test_saving_and_loading_changes_nothing(tmp_path):
+    policy = pdjax.load(GOLDEN)
+    pdjax.save(policy, tmp_path / "é x.safetensors")
+    loaded = pdjax.load(tmp_path / "é x.safetensors")
+    assert jax.tree.structure(loaded) == jax.tree.structure(policy)
+    jax.tree.map(np.testing.assert_array_equal, loaded, policy)
+
+
+def test_an_existing_file_survives_a_failed_save(tmp_path, monkeypatch):
+    path, policy = tmp_path / "policy.safetensors", pdjax.load(GOLDEN)
+    path.write_bytes(b"precious")
+    with pytest.raises(pdjax.InputError, match="NaN"):
+        pdjax.save(jax.tree.map(lambda x: x * jnp.nan, policy), path)
+    with pytest.raises(pdjax.InputError, match="wrapped function"):
+        pdjax.save(pdjax.from_function(lambda obs: obs[:2], Noise()), path)
+
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        pdjax.save(policy, path)
+    assert path.read_bytes() == b"precious"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "version 2.*Upgrade"),
+        ({"drop": "params/layer_1/bias"}, "params/layer_1/bias"),
+        ({"observation_space": {"type": "discrete", "count": 5, "start": 0}}, "shape"),
+        ({"head": None}, "damaged"),
+    ],
+)
+def test_a_file_that_contradicts_itself_is_refused(changes, message, tmp_path):
+    with pytest.raises(pdjax.InputError, match=message):
+        pdjax.load(rewritten(tmp_path / "policy.safetensors", **changes))
+
+
+@pytest.mark.parametrize("source", [GOLDEN, DATA / "sb3/sac/model.zip"])
+def test_every_truncation_is_refused(source, tmp_path):
+    data, path = source.read_bytes(), tmp_path / source.name
+    for length in np.random.default_rng(0).integers(9, len(data), 25):
+        path.write_bytes(data[:length])
+        with pytest.raises(pdjax.InputError, match="truncated"):
+            pdjax.load(path)
