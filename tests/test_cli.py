@@ -56,6 +56,7 @@ def test_json_output_and_a_later_evaluation_agree(tmp_path, capfd, monkeypatch):
     assert "━" in err
     assert (distilled["env"], distilled["engine"]) == ("Pendulum-v1(g=9.5)", "gymnax")
     assert (distilled["student"]["num_params"], distilled["log"][-1]["samples"]) == (41, 8192)
+    assert distilled["notes"] == ["The teacher was trained on Pendulum-v1."]
     assert distilled["file_bytes"] == Path("s.safetensors").stat().st_size
 
     assert main(["evaluate", "s.safetensors", "--teacher", "demo", "--json"]) == 0

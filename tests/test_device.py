@@ -45,7 +45,7 @@ def test_a_chunk_makes_no_host_transfer(task, options):
 def test_native_physics_lowers_for_a_gpu():
     env = pdjax.make_env("Hopper-v5", engine="mujoco")
     traced = jax.jit(env.reset).trace(jax.random.split(jax.random.key(0), 2))
-    assert "python_gpu_callback" in traced.lower(lowering_platforms=["cuda"]).as_text()
+    assert "python_gpu_callback" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 @pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs an accelerator")

@@ -41,6 +41,7 @@ def test_every_step_matches_gymnasium(task, kwargs):
     reference, env = gym.make(task, **kwargs), pdjax.make_env(task, **kwargs)
     name, rows, time = reference.spec.name, [], 0
     reference.action_space.seed(0)
+    anywhere = {"low": -0.6, "high": 0.4} if name.startswith("MountainCar") else None
     obs, _ = reference.reset(seed=0)
     for _ in range(1500):
         before, action = (
@@ -51,7 +52,7 @@ def test_every_step_matches_gymnasium(task, kwargs):
         rows.append((before, time, action, obs, reward, terminated, truncated))
         time += 1
         if terminated or truncated:
-            (obs, _), time = reference.reset(), 0
+            (obs, _), time = reference.reset(options=anywhere), 0
     before, time, action, obs, reward, terminated, truncated = map(
         np.array, zip(*rows, strict=True)
     )

@@ -81,7 +81,7 @@ def player(mean, std=0.0, seed=0):
 
 def test_validation_keeps_the_best_and_counts_stages_without_gain():
     validator = Validator(player(100), player(0), batch=20)
-    verdicts = [validator.judge(player(mean)) for mean in (50, 80, 70, 80.1, 99.5)]
+    verdicts = [validator.judge(player(mean), loss=1) for mean in (50, 80, 70, 80.1, 99.5)]
     assert [v.is_best for v in verdicts] == [True, True, False, True, True]
     assert [v.stages_without_gain for v in verdicts] == [0, 0, 1, 2, 0]
     assert [v.matched for v in verdicts] == [False] * 4 + [True]
@@ -90,6 +90,12 @@ def test_validation_keeps_the_best_and_counts_stages_without_gain():
 
 def test_validation_plays_more_when_noise_hides_the_answer():
     validator = Validator(player(100, 30, seed=1), player(0), batch=20)
-    assert validator.judge(player(20, 30, seed=2)).episodes == 20
-    close = validator.judge(player(100, 30, seed=3))
+    assert validator.judge(player(20, 30, seed=2), loss=1).episodes == 20
+    close = validator.judge(player(100, 30, seed=3), loss=1)
     assert (close.episodes, close.matched) == (100, False)
+
+
+def test_a_trailing_student_goes_on_while_its_loss_falls():
+    validator = Validator(player(100), player(0), batch=20)
+    verdicts = [validator.judge(player(90), loss) for loss in (8, 4, 2, 1.9, 1.8)]
+    assert [v.stages_without_gain for v in verdicts] == [0, 0, 0, 1, 2]

@@ -36,7 +36,7 @@ class BraxEnv(Env):
         # Jitted so that the physics, which is slow to trace, is traced once for all its uses.
         self._env, self._reset, self._step = env, jax.jit(env.reset), jax.jit(env.step)
         self.name = f"brax:{type(env.unwrapped).__name__.lower()}"
-        self.engine = f"brax-{env.backend}"
+        self.engine = f"brax-{env.backend}" if hasattr(env, "backend") else "brax"
         self.max_episode_steps = max_episode_steps
         self.frames_per_second = 1 / float(getattr(env, "dt", 1 / 30)) / self._repeat
         self.action_space = Box.between(-1, 1, (env.action_size,))
@@ -69,6 +69,10 @@ class BraxEnv(Env):
     def _renderer(self) -> MujocoRenderer:
         model = self._env.sys.mj_model
         return MujocoRenderer(model, mujoco.MjData(model), width=480, height=480)
+
+    def stop_drawing(self) -> None:
+        if renderer := vars(self).pop("_renderer", None):
+            renderer.close()
 
     def draw(self, state: EnvState) -> np.ndarray:
         if state.inner.pipeline_state is None:

@@ -54,6 +54,7 @@ class HostEnv(Env):
             )
         self._idle = [first]
         self._batches: dict[int, list[gym.Env[Any, Any]]] = {}  # Least recently used first.
+        self._drawn: set[int] = set()
         self._handles = itertools.count()
 
     @classmethod
@@ -117,8 +118,13 @@ class HostEnv(Env):
         env = self._batch(state.inner)[0]
         if env.render_mode != "rgb_array":
             raise InputError(f'Build {self.name} with render_mode="rgb_array" to film it.')
+        self._drawn.add(int(state.inner))
         uses_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
         return draw_scene(env.render) if uses_mujoco else np.asarray(env.render())
+
+    def stop_drawing(self) -> None:
+        for handle in self._drawn & self._batches.keys():
+            self._batches.pop(handle)[0].close()
 
     def _batch(self, handle: Array) -> list[gym.Env[Any, Any]]:
         index = int(np.asarray(handle))

@@ -123,7 +123,7 @@ class _Run:
                 self._player(student, [RANDOM]),
                 FEWEST_EPISODES if self.exact_env.skips_inactive else self.exact_env.episode_batch,
             )
-            verdict = validator.judge(self._player(student, [0]))
+            verdict = validator.judge(self._player(student, [0]), loss)
             if verdict.is_best:
                 self.best = student
             stage = Stage(

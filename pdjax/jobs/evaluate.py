@@ -116,11 +116,16 @@ def _measure(
     returns = np.array([each.returns for each in played], np.float64).mean(0)
     lengths = np.stack([each.lengths for each in played])
     faulty = int(np.sum([each.faulty for each in played]))
-    fault = f"A NaN or infinity cut short {faulty} of the {role}'s episodes; they count as earned."
+    notes = list(env.notes)
+    if faulty:
+        notes.append(f"A NaN or infinity cut short {faulty} of the {role}'s episodes.")
+    for task in dict.fromkeys(players[i].task for i in indices if i != RANDOM):
+        if task and env.task and task != env.task:
+            notes.append(f"The {role} was trained on {task}.")
     return Evaluation(
         env=str(env),
         engine=env.engine,
-        notes=(*env.notes, fault) if faulty else env.notes,
+        notes=tuple(notes),
         returns=returns,
         lengths=lengths[0] if len(played) == 1 else lengths.mean(0),
         mean=float(returns.mean()),

@@ -28,13 +28,13 @@ def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ..
 
 
 def env_for(policies: Sequence[Policy], env: Any = None, **options: Any) -> Env:
-    """The environment to run `policies` in; by default the task that they were trained on.
+    """The environment to run `policies` in; by default the task that the first was trained on.
 
     The bare name of that task also brings its arguments and wrappers. `options` go to `make_env`.
     """
     task = next((policy.task for policy in policies if policy.task), None)
-    if env is None and len({policy.task for policy in policies} - {None}) > 1:
-        tasks = " and ".join(sorted({str(policy.task) for policy in policies if policy.task}))
+    if env is None and len(ids := {policy.task.id for policy in policies if policy.task}) > 1:
+        tasks = " and ".join(sorted(ids))
         raise InputError(
             f"These policies are for different tasks, {tasks}. Name one with env (--env)."
         )

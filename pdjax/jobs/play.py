@@ -1,6 +1,7 @@
 """A video of policies side by side, from the same start."""
 
 import itertools
+import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from pdjax.envs.base import Env
-from pdjax.errors import InputError, require_choice, require_count
+from pdjax.errors import require_choice, require_count
 from pdjax.formats.files import PathLike, check_writable, replacing
 from pdjax.jobs.episodes import episode_keys
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
 from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.policy.policy import Policy
 
-_ENCODINGS: dict[str, dict[str, Any]] = {
-    ".mp4": {"codec": "libx264"},
-    ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None},
+_ENCODINGS = {  # H.264 needs even sides.
+    ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p",
+    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1",
 }
 
 
@@ -41,26 +42,27 @@ def play(
     extension = check_writable(out).suffix.lower()
     require_choice("video extension", extension, _ENCODINGS)
     named = dict(policies) if isinstance(policies, Mapping) else {"policy": policies}
+    require_count("The number of policies in a video", len(named), most=8)
     players = as_policies(list(named.values()))
     filmed = env_for(players, env).for_video()
-    if len(players) > 8:
-        raise InputError(f"A video holds at most 8 policies, not {len(players)}.")
     starts = episode_keys(stream_key(seed, Stream.REPORT), jnp.arange(1))
-    reels = [_film(policy, filmed, starts) for policy in players]
-    shown = [next(reel) for reel in reels]
+    reels = {name: _film(p, filmed, starts) for name, p in zip(named, players, strict=True)}
+    shown: dict[str, tuple[np.ndarray, float]] = {}
 
     def frames() -> Iterator[np.ndarray]:
-        for step in range(steps + 1):
-            panels = [_captioned(name, *shot) for name, shot in zip(named, shown, strict=True)]
-            yield np.concatenate(panels, axis=1)
-            following = [next(reel, None) for reel in reels] if step < steps else []
-            if not any(following):
+        for _ in range(steps + 1):
+            fresh = {name: shot for name, reel in reels.items() if (shot := next(reel, None))}
+            if not fresh:
                 return
-            shown[:] = [new or old for new, old in zip(following, shown, strict=True)]
+            shown.update(fresh)  # An episode that has ended stays on its last picture.
+            yield np.hstack([_captioned(name, *shot) for name, shot in shown.items()])
 
-    with replacing(out) as scratch:
-        _encode(frames(), scratch, filmed.frames_per_second, _ENCODINGS[extension])
-    return {name: earned for name, (_, earned) in zip(named, shown, strict=True)}
+    try:
+        with replacing(out) as scratch:
+            _encode(frames(), scratch, filmed.frames_per_second, _ENCODINGS[extension])
+    finally:
+        filmed.stop_drawing()
+    return {name: earned for name, (_, earned) in shown.items()}
 
 
 def _film(policy: Policy, env: Env, starts: jax.Array) -> Iterator[tuple[np.ndarray, float]]:
@@ -85,15 +87,13 @@ def _captioned(name: str, picture: np.ndarray, earned: float) -> np.ndarray:
     return np.asarray(image)
 
 
-def _encode(frames: Iterator[np.ndarray], path: Path, fps: float, encoding: dict[str, Any]) -> None:
+def _encode(frames: Iterator[np.ndarray], path: Path, fps: float, encoding: str) -> None:
     first = next(frames)
-    size = first.shape[1], first.shape[0]
-    writer = imageio_ffmpeg.write_frames(
-        str(path), size, fps=fps, macro_block_size=2, ffmpeg_log_level="error", **encoding
-    )
-    writer.send(None)
-    try:
-        for frame in itertools.chain([first], frames):
-            writer.send(frame.tobytes())
-    finally:
-        writer.close()
+    height, width, _ = first.shape
+    source = f"-loglevel error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), *source.split(), *encoding.split(), f"file:{path}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
+        assert encoder.stdin is not None
+        encoder.stdin.writelines(frame.tobytes() for frame in itertools.chain([first], frames))
+    if encoder.returncode:
+        raise OSError(f"ffmpeg could not write {path.name}; its message is above.")

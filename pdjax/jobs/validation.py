@@ -5,7 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-MATCHED = 0.99  # A student that surely keeps this share has nothing left to gain.
+# A student has matched its teacher when it falls short by no more than the first of these on
+# average, and by no more than the second at two standard errors.
+_MATCHED, _SURELY_MATCHED = 0.01, 0.02
+_STILL_FITTING = 0.8  # The loss of one stage, as a share of the stage before.
 FEWEST_EPISODES, _MAX_EPISODES = 20, 100
 _NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
 
@@ -45,20 +48,23 @@ class Validator:
         self._leads_clearly = self._lead > 2 * leads.std() / len(leads) ** 0.5
         self._unit = max(abs(self._lead), float(returns.std()), 1e-12)
         self._best: _Returns | None = None
-        self._stages_without_gain = 0
+        self._stages_without_gain, self._loss = 0, np.inf
 
-    def judge(self, player: Player) -> Verdict:
+    def judge(self, player: Player, loss: float) -> Verdict:
         student = _Returns(player)
         for count in (*range(self._batch, _MAX_EPISODES, self._batch), _MAX_EPISODES):
             gap, error = self._difference(student.first(count), self._teacher.first(count))
-            if error < _NEGLIGIBLE or gap + 2 * error < MATCHED - 1:
+            if error < _NEGLIGIBLE or gap + 2 * error < -_MATCHED:
                 break
         is_best = gained = True
         if self._best is not None:
             gain, gain_error = self._difference(student.first(count), self._best.first(count))
-            gained = gain > max(gain_error, _NEGLIGIBLE)
+            # Noise can hide a gain in return, so a student that trails gets credit for its loss.
+            catching_up = gap + error < -_MATCHED and 0 < loss < _STILL_FITTING * self._loss
+            gained = catching_up or gain > max(gain_error, _NEGLIGIBLE)
             # A later student has seen more, so it loses its place only to clear evidence.
             is_best = gain >= -2 * gain_error
+        self._loss = loss
         if is_best:
             self._best = student
         self._stages_without_gain = 0 if gained else self._stages_without_gain + 1
@@ -67,7 +73,7 @@ class Validator:
             kept=1 + gap * self._unit / self._lead if self._leads_clearly else np.nan,
             episodes=count,
             is_best=is_best,
-            matched=is_best and gap - error >= MATCHED - 1,
+            matched=is_best and gap >= -_MATCHED and gap - 2 * error >= -_SURELY_MATCHED,
             stages_without_gain=self._stages_without_gain,
         )
 
