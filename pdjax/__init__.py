@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pdjax.jobs.distill import distill
     from pdjax.jobs.evaluate import compare, evaluate
     from pdjax.jobs.play import play
-    from pdjax.jobs.results import Comparison, DistillResult, Evaluation
+    from pdjax.jobs.results import Comparison, DistillResult, Evaluation, Stage
     from pdjax.policy.networks import MLP
     from pdjax.policy.policy import Policy
     from pdjax.policy.wrap import from_function
@@ -34,6 +34,7 @@ _MODULES = {
     "InputError": "errors",
     "MLP": "policy.networks",
     "Policy": "policy.policy",
+    "Stage": "jobs.results",
     "SupervisedConfig": "distillation.config",
     "TrainingError": "errors",
     "compare": "jobs.evaluate",

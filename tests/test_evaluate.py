@@ -80,7 +80,7 @@ def player(mean, std=0.0, seed=0):
 
 
 def test_validation_keeps_the_best_and_counts_stages_without_gain():
-    validator = Validator(player(100), player(0), batch=20)
+    validator = Validator(player(100), np.zeros(20), can_fail=False)
     verdicts = [validator.judge(player(mean), loss=1) for mean in (50, 80, 70, 80.1, 99.5)]
     assert [v.is_best for v in verdicts] == [True, True, False, True, True]
     assert [v.stages_without_gain for v in verdicts] == [0, 0, 1, 2, 0]
@@ -89,13 +89,21 @@ def test_validation_keeps_the_best_and_counts_stages_without_gain():
 
 
 def test_validation_plays_more_when_noise_hides_the_answer():
-    validator = Validator(player(100, 30, seed=1), player(0), batch=20)
+    validator = Validator(player(100, 30, seed=1), np.zeros(20), can_fail=False)
     assert validator.judge(player(20, 30, seed=2), loss=1).episodes == 20
     close = validator.judge(player(100, 30, seed=3), loss=1)
     assert (close.episodes, close.matched) == (100, False)
 
 
 def test_a_trailing_student_goes_on_while_its_loss_falls():
-    validator = Validator(player(100), player(0), batch=20)
+    validator = Validator(player(100), np.zeros(20), can_fail=False)
     verdicts = [validator.judge(player(90), loss) for loss in (8, 4, 2, 1.9, 1.8)]
     assert [v.stages_without_gain for v in verdicts] == [0, 0, 0, 1, 2]
+
+
+def test_rare_falls_are_looked_for_before_a_match_is_declared():
+    def falls_late(numbers):
+        return np.array([100.0 * (number % 25 != 24) for number in numbers])
+
+    verdict = Validator(player(100), np.zeros(20), can_fail=True).judge(falls_late, loss=1)
+    assert not verdict.matched

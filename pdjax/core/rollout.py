@@ -1,7 +1,7 @@
 """Acting in an environment: for a number of steps, or for whole episodes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,11 @@ class Actor(NamedTuple):
 class RolloutState(NamedTuple):
     env: EnvState
     memory: Memory
+    ended: Array  # These rows get a fresh start before the next step.
+
+    @classmethod
+    def before_start(cls, env: Env, keys: Array, memory: Memory) -> Self:
+        return cls(env.unstarted(keys), memory, jnp.ones(len(keys), bool))
 
 
 class Trajectory(NamedTuple):
@@ -57,10 +62,11 @@ def unroll(
     """Continue running episodes. Memory starts afresh with each episode."""
 
     def one_step(state: RolloutState, key: Array) -> tuple[RolloutState, Trajectory]:
-        action, memory, extras = actor.act(key, state.env.obs, state.memory)
-        env_state, step = env.step(state.env, action)
-        memory = select(step.done, actor.initial_memory, memory)
-        return RolloutState(env_state, memory), Trajectory(state.env.obs, action, step, extras)
+        before = env.restart(state.env, state.ended)
+        memory = select(state.ended, actor.initial_memory, state.memory)
+        action, memory, extras = actor.act(key, before.obs, memory)
+        after, step = env.advance(before, action, jnp.ones_like(state.ended))
+        return RolloutState(after, memory, step.done), Trajectory(before.obs, action, step, extras)
 
     return jax.lax.scan(one_step, state, jax.random.split(key, steps))
 
@@ -71,7 +77,9 @@ def rollout(
     """Run `policy` from fresh starts in `num_envs` environments, resetting those that end."""
     start_key, act_key = jax.random.split(key)
     actor = policy_actor(policy, num_envs, deterministic)
-    state = RolloutState(env.reset(jax.random.split(start_key, num_envs)), actor.initial_memory)
+    state = RolloutState.before_start(
+        env, jax.random.split(start_key, num_envs), actor.initial_memory
+    )
     state, trajectory = unroll(act_key, actor, env, state, steps)
     env.release(state.env)
     return trajectory
@@ -79,10 +87,11 @@ def rollout(
 
 def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Array) -> Episodes:
     """One whole episode for each key of `starts` that is `wanted`."""
-    Carry = tuple[Array, RolloutState, Array, Episodes]
+    Carry = tuple[Array, RolloutState, Episodes]
 
     def one_step(carry: Carry) -> Carry:
-        time, state, active, totals = carry
+        time, state, totals = carry
+        active = ~state.ended
         action, memory, _ = actor.act(jax.random.fold_in(key, time), state.env.obs, state.memory)
         env_state, step = env.advance(state.env, action, active)
         totals = Episodes(
@@ -90,12 +99,12 @@ def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Arra
             totals.lengths + active,
             totals.faulty | (active & step.faulty),
         )
-        return time + 1, RolloutState(env_state, memory), active & ~step.done, totals
+        return time + 1, RolloutState(env_state, memory, state.ended | step.done), totals
 
     zeros = Episodes(*(jnp.zeros(len(starts), dtype) for dtype in (jnp.float32, jnp.int32, bool)))
-    state = RolloutState(env.reset(starts), actor.initial_memory)
-    _, state, _, totals = jax.lax.while_loop(
-        lambda carry: carry[2].any(), one_step, (jnp.int32(0), state, wanted, zeros)
+    state = RolloutState(env.reset(starts), actor.initial_memory, ~wanted)
+    _, state, totals = jax.lax.while_loop(
+        lambda carry: ~carry[1].ended.all(), one_step, (jnp.int32(0), state, zeros)
     )
     env.release(state.env)
     return totals

@@ -59,16 +59,19 @@ def supervised_distillation(
         params_key, env_key = jax.random.split(key)
         size = env.observation_space.size
         params, inputs = network.init(params_key, size), Moments.empty(size)
-        episodes = env.reset(jax.random.split(env_key, config.num_envs))
         memories = actors.teacher_memories(pool, config.num_envs)
-        row = episodes.obs, jax.eval_shape(actors.pooled_labels, pool, episodes.obs, memories)[0]
+        rollout = RolloutState.before_start(
+            env, jax.random.split(env_key, config.num_envs), memories
+        )
+        obs = rollout.env.obs
+        row = obs, jax.eval_shape(actors.pooled_labels, pool, obs, memories)[0]
         capacity = min(config.capacity, config.max_samples, _STORE_BYTES // row_bytes(row))
         return SupervisedState(
             policy=Policy(
                 params, inputs.normalizer(), network, head, env.observation_space, env.task
             ),
             opt_state=optimizer.init(params),
-            rollout=RolloutState(episodes, memories),
+            rollout=rollout,
             store=Store.empty(row, max(capacity, config.samples_per_round)),
             inputs=inputs,
             score_gaps=Moments.empty(1),

@@ -82,6 +82,7 @@ class Env(abc.ABC):
     notes: tuple[str, ...] = ()  # What a report should tell the user about it.
     episode_batch = 25  # How many evaluation episodes to run at once.
     skips_inactive = False  # Whether a part-filled batch of them is cheaper than a full one.
+    steps_are_slow = False  # Whether one costs about as much as a gradient update.
     frames_per_second = 30.0
     time_feature = False
 
@@ -128,18 +129,27 @@ class Env(abc.ABC):
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
         """Step, and give each episode that ends a fresh start."""
         state, step = self.advance(state, action, jnp.ones(len(action), bool))
+        return self.restart(state, step.done), step
+
+    def restart(self, state: EnvState, mask: Array) -> EnvState:
+        """Give the masked rows fresh starts. It costs nothing when there are none."""
 
         def restart(state: EnvState) -> EnvState:
-            keys = jax.vmap(lambda key: jax.random.fold_in(key, 2**31))(state.keys)
+            keys = jax.vmap(lambda key: jax.random.fold_in(key, np.uint32(2**31)))(state.keys)
             with jax.default_matmul_precision("highest"):
-                inner, obs = self._restart(state.inner, keys, step.done)
+                inner, obs = self._restart(state.inner, keys, mask)
             time = jnp.zeros_like(state.time)
             obs, keys, time = select(
-                step.done, (self._observe(obs, time), keys, time), (state.obs, *state[2:])
+                mask, (self._observe(obs, time), keys, time), (state.obs, state.keys, state.time)
             )
             return EnvState(obs, _strongly_typed(inner), keys, time)
 
-        return jax.lax.cond(step.done.any(), restart, lambda state: state, state), step
+        restarted: EnvState = jax.lax.cond(mask.any(), restart, lambda state: state, state)
+        return restarted
+
+    def unstarted(self, keys: Array) -> EnvState:
+        """A batch for `restart` to fill. A loop that restarts anyway need not compile `reset`."""
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(self.reset, keys))._replace(keys=keys)
 
     def release(self, state: EnvState) -> None:  # noqa: B027
         """Say that a batch will not be stepped again. Only host environments hold anything."""

@@ -39,6 +39,7 @@ class BraxEnv(Env):
         self.engine = f"brax-{env.backend}" if hasattr(env, "backend") else "brax"
         self.max_episode_steps = max_episode_steps
         self.frames_per_second = 1 / float(getattr(env, "dt", 1 / 30)) / self._repeat
+        self.steps_are_slow = jax.default_backend() == "cpu"
         self.action_space = Box.between(-1, 1, (env.action_size,))
         with jax.default_matmul_precision("highest"):
             example = jax.eval_shape(self._reset, jax.random.key(0))

@@ -106,6 +106,9 @@ class HostEnv(Env):
         obs, signals = io_callback(step, blank(), state.inner, action, active, ordered=True)
         return Outcome(state.inner, obs, signals[:, 0], signals[:, 1] > 0, signals[:, 2] > 0)
 
+    def unstarted(self, keys: Array) -> EnvState:
+        return self.reset(keys)  # The handle has to be real.
+
     def release(self, state: EnvState) -> None:
         io_callback(lambda handle: self._close_batch(int(handle)), None, state.inner, ordered=True)
 

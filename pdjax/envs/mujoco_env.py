@@ -41,6 +41,7 @@ class MujocoEnv(Env):
         if engine == "mjx":
             from pdjax.envs.mjx_physics import MjxPhysics
 
+            self.steps_are_slow = jax.default_backend() == "cpu"
             try:
                 self._physics = MjxPhysics(self._rules)
             except NotImplementedError as error:

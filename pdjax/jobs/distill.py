@@ -23,7 +23,7 @@ from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import DistillResult, Stage
 from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.jobs.stopwatch import Stopwatch
-from pdjax.jobs.validation import FEWEST_EPISODES, Validator
+from pdjax.jobs.validation import FEWEST_EPISODES, MOST_EPISODES, Validator
 from pdjax.policy.policy import Policy
 
 METHODS = {
@@ -32,6 +32,7 @@ METHODS = {
     "dagger": SupervisedConfig(actor="dagger"),
     "dart": SupervisedConfig(actor="dart"),
 }
+_FEWER_STEPS = {"steps_per_round": 32, "max_samples": 400_000}
 Callback = Callable[[Stage, Policy], object]
 
 
@@ -59,13 +60,13 @@ def distill(
         **options: Fields of `SupervisedConfig`, such as `hidden=(32, 32)` or `loss="kl"`.
     """
     stopwatch = Stopwatch()
-    if not isinstance(method, SupervisedConfig):
-        require_choice("method", method, METHODS)
-        method = METHODS[method]
-    config = method.with_options(**options)
     check_comparison_episodes(episodes)
     teachers = as_policies(teacher)
     env = env_for(teachers, env)
+    if not isinstance(method, SupervisedConfig):
+        require_choice("method", method, METHODS)
+        method = METHODS[method].with_options(**_FEWER_STEPS if env.steps_are_slow else {})
+    config = method.with_options(**options)
     loss, _ = choose_objective([each.head for each in teachers], config)
 
     with Progress(progress) as shown:
@@ -115,14 +116,11 @@ class _Run:
             loss = self._run_stage(number, rounds)
             if not math.isfinite(loss):
                 return self._give_up()
+            trained = self._stopwatch.seconds
             # A copy, because the next chunk overwrites the state's arrays.
             student = jax.tree.map(lambda x: jnp.asarray(np.array(x)), self.driver.state.policy)
             self._progress.show(f"stage {number}: validating", 1, 1)
-            validator = validator or Validator(
-                self._player(student, range(1, len(self._teachers) + 1)),
-                self._player(student, [RANDOM]),
-                FEWEST_EPISODES if self.exact_env.skips_inactive else self.exact_env.episode_batch,
-            )
+            validator = validator or self._validator(student)
             verdict = validator.judge(self._player(student, [0]), loss)
             if verdict.is_best:
                 self.best = student
@@ -134,6 +132,7 @@ class _Run:
                 validation_kept=verdict.kept,
                 validation_episodes=verdict.episodes,
                 is_best=verdict.is_best,
+                validation_seconds=self._stopwatch.seconds - trained,
                 seconds=self._stopwatch.seconds,
             )
             self.log.append(stage)
@@ -189,6 +188,14 @@ class _Run:
             )
         self._diverged = True
         return "the loss diverged"
+
+    def _validator(self, student: Policy) -> Validator:
+        env = self.exact_env
+        batch = FEWEST_EPISODES if env.skips_inactive else min(env.episode_batch, MOST_EPISODES)
+        players = (student, *self._teachers)
+        random = play_episodes(env, players, RANDOM, self._key, range(batch), self._stopwatch)
+        teachers = self._player(student, range(1, len(players)))
+        return Validator(teachers, random.returns, random.lengths.min() < env.max_episode_steps)
 
     def _player(self, student: Policy, indices: Sequence[int]) -> Callable[[range], np.ndarray]:
         play = functools.partial(play_episodes, self.exact_env, (student, *self._teachers))

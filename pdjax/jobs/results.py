@@ -107,6 +107,7 @@ class Stage(NamedTuple):
     validation_kept: float
     validation_episodes: int
     is_best: bool
+    validation_seconds: float  # For this stage alone.
     seconds: float
 
     def __str__(self) -> str:

@@ -6,6 +6,9 @@ from typing import Any
 import jax
 import threadpoolctl
 
+# LLVM's higher levels take half as long again and do not speed up these small kernels.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+
 
 class Stopwatch:
     def __init__(self) -> None:
@@ -23,7 +26,8 @@ class Stopwatch:
     def call(self, function: Any, *args: Any) -> Any:
         """JAX caches both steps of the compilation, so only a first call pays for them."""
         started = time.perf_counter()
-        compiled = function.lower(*args).compile()
+        on_cpu = jax.default_backend() == "cpu"
+        compiled = function.lower(*args).compile(_CPU_OPTIONS if on_cpu else None)
         self.compile_seconds += time.perf_counter() - started
         # Idle BLAS threads spin after each small factorisation and take cores from the physics.
         with threadpoolctl.threadpool_limits(1, "blas"):

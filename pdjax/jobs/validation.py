@@ -5,11 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-# A student has matched its teacher when it falls short by no more than the first of these on
-# average, and by no more than the second at two standard errors.
-_MATCHED, _SURELY_MATCHED = 0.01, 0.02
+_TOLERANCE = 0.02  # A student has matched when it surely trails the teacher by less than this.
 _STILL_FITTING = 0.8  # The loss of one stage, as a share of the stage before.
-FEWEST_EPISODES, _MAX_EPISODES = 20, 100
+FEWEST_EPISODES, MOST_EPISODES = 20, 100
 _NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
 
 Player = Callable[[range], np.ndarray]  # The returns of the episodes with these numbers.
@@ -40,10 +38,15 @@ class Verdict:
 class Validator:
     """Compares by paired episodes, and plays more of them only while the answer is unclear."""
 
-    def __init__(self, teacher: Player, random: Player, batch: int) -> None:
-        self._teacher, self._batch = _Returns(teacher), min(batch, _MAX_EPISODES)
+    def __init__(self, teacher: Player, random_returns: np.ndarray, can_fail: bool) -> None:
+        """Episodes are played in batches as long as `random_returns`.
+
+        Where an episode `can_fail`, a few good ones do not rule out rare falls.
+        """
+        self._teacher, self._batch = _Returns(teacher), len(random_returns)
+        self._fewest_to_match = MOST_EPISODES if can_fail else self._batch
         returns = self._teacher.first(self._batch)
-        leads = returns - random(range(self._batch))
+        leads = returns - random_returns
         self._lead = float(leads.mean())
         self._leads_clearly = self._lead > 2 * leads.std() / len(leads) ** 0.5
         self._unit = max(abs(self._lead), float(returns.std()), 1e-12)
@@ -52,15 +55,18 @@ class Validator:
 
     def judge(self, player: Player, loss: float) -> Verdict:
         student = _Returns(player)
-        for count in (*range(self._batch, _MAX_EPISODES, self._batch), _MAX_EPISODES):
+        for count in (*range(self._batch, MOST_EPISODES, self._batch), MOST_EPISODES):
             gap, error = self._difference(student.first(count), self._teacher.first(count))
-            if error < _NEGLIGIBLE or gap + 2 * error < -_MATCHED:
+            matched = gap - 2 * error >= -_TOLERANCE and count >= self._fewest_to_match
+            might_match = gap - 2 * error * (count / MOST_EPISODES) ** 0.5 >= -_TOLERANCE
+            known = error < _NEGLIGIBLE or gap + 2 * error < -_TOLERANCE
+            if matched or (known and not might_match):
                 break
         is_best = gained = True
         if self._best is not None:
             gain, gain_error = self._difference(student.first(count), self._best.first(count))
             # Noise can hide a gain in return, so a student that trails gets credit for its loss.
-            catching_up = gap + error < -_MATCHED and 0 < loss < _STILL_FITTING * self._loss
+            catching_up = gap + error < -_TOLERANCE / 2 and 0 < loss < _STILL_FITTING * self._loss
             gained = catching_up or gain > max(gain_error, _NEGLIGIBLE)
             # A later student has seen more, so it loses its place only to clear evidence.
             is_best = gain >= -2 * gain_error
@@ -73,7 +79,7 @@ class Validator:
             kept=1 + gap * self._unit / self._lead if self._leads_clearly else np.nan,
             episodes=count,
             is_best=is_best,
-            matched=is_best and gap >= -_MATCHED and gap - 2 * error >= -_SURELY_MATCHED,
+            matched=is_best and matched,
             stages_without_gain=self._stages_without_gain,
         )
 

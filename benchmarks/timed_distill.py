@@ -1,0 +1,33 @@
+"""One default distillation in a cold process, saving the student and the clock at every stage."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import pdjax
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--teacher", required=True)
+    parser.add_argument("--env", required=True)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--started", type=float, required=True, help="Unix time of the launch")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    stages = []
+
+    def save(stage: "pdjax.Stage", student: "pdjax.Policy") -> None:
+        file = args.out / f"stage_{len(stages)}.safetensors"
+        pdjax.save(student, file)
+        stages.append(stage._asdict() | {"file": str(file), "clock": time.time() - args.started})
+
+    result = pdjax.distill(args.teacher, args.env, seed=args.seed, progress=False, callback=save)
+    pdjax.save(result.policy, args.out / "best.safetensors")
+    (args.out / "run.json").write_text(json.dumps(result.to_dict() | {"stages": stages}))
+
+
+if __name__ == "__main__":
+    main()
