@@ -31,9 +31,15 @@ def launch(python: str, script: str, **options: Any) -> float:
     return time.time() - started
 
 
-def run_pdjax(teacher: Path, env: str, seed: int, out: Path) -> dict[str, Any]:
+def run_pdjax(teacher: Path, env: str, seed: int, out: Path, **options: Any) -> dict[str, Any]:
     seconds = launch(
-        sys.executable, "timed_distill.py", teacher=teacher, env=env, seed=seed, out=out
+        sys.executable,
+        "timed_distill.py",
+        teacher=teacher,
+        env=env,
+        seed=seed,
+        out=out,
+        options=json.dumps(options),
     )
     return json.loads((out / "run.json").read_text()) | {"process_seconds": seconds}
 

@@ -1,4 +1,4 @@
-"""One default distillation in a cold process, saving the student and the clock at every stage."""
+"""One distillation in a cold process, saving the student and the clock at every stage."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--started", type=float, required=True, help="Unix time of the launch")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--options", type=json.loads, default={}, help="for distill, as JSON")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     stages = []
@@ -24,7 +25,9 @@ def main() -> None:
         pdjax.save(student, file)
         stages.append(stage._asdict() | {"file": str(file), "clock": time.time() - args.started})
 
-    result = pdjax.distill(args.teacher, args.env, seed=args.seed, progress=False, callback=save)
+    result = pdjax.distill(
+        args.teacher, args.env, seed=args.seed, progress=False, callback=save, **args.options
+    )
     pdjax.save(result.policy, args.out / "best.safetensors")
     (args.out / "run.json").write_text(json.dumps(result.to_dict() | {"stages": stages}))
 

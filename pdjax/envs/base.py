@@ -184,8 +184,8 @@ class Env(abc.ABC):
         """An RGB picture of the batch's first episode."""
         raise InputError(f"{self} cannot be drawn, so it has no video.")
 
-    def stop_drawing(self) -> None:  # noqa: B027
-        """Free what `draw` opened, which OpenGL cannot do at exit."""
+    def close(self) -> None:  # noqa: B027
+        """Free spare simulators and what `draw` opened. The environment can still be used."""
 
     def _wrapped_like_self(self, other: "Env") -> "Env":
         return other.with_time_feature() if self.time_feature else other

@@ -71,7 +71,7 @@ class BraxEnv(Env):
         model = self._env.sys.mj_model
         return MujocoRenderer(model, mujoco.MjData(model), width=480, height=480)
 
-    def stop_drawing(self) -> None:
+    def close(self) -> None:
         if renderer := vars(self).pop("_renderer", None):
             renderer.close()
 

@@ -32,6 +32,7 @@ class HostEnv(Env):
     """
 
     engine = "gymnasium"
+    episode_batch = 20
     skips_inactive = True
 
     def __init__(self, factory: Factory, video_factory: Factory | None = None) -> None:
@@ -52,7 +53,9 @@ class HostEnv(Env):
                 f"{self.name} states no time limit, so episodes are cut at "
                 f"{FALLBACK_EPISODE_STEPS:,} steps; max_episode_steps sets another.",
             )
-        self._idle = [first]
+        self._idle = [first, factory()]
+        if self._idle[1].unwrapped is first.unwrapped:
+            raise InputError("The function must build a new environment each time it is called.")
         self._batches: dict[int, list[gym.Env[Any, Any]]] = {}  # Least recently used first.
         self._drawn: set[int] = set()
         self._handles = itertools.count()
@@ -125,9 +128,12 @@ class HostEnv(Env):
         uses_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
         return draw_scene(env.render) if uses_mujoco else np.asarray(env.render())
 
-    def stop_drawing(self) -> None:
-        for handle in self._drawn & self._batches.keys():
-            self._batches.pop(handle)[0].close()
+    def close(self) -> None:
+        jax.effects_barrier()
+        for handle in self._drawn:
+            self._close_batch(handle)
+        while self._idle:
+            self._idle.pop().close()
 
     def _batch(self, handle: Array) -> list[gym.Env[Any, Any]]:
         index = int(np.asarray(handle))

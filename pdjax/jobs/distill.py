@@ -1,5 +1,6 @@
 """`distill`: train in stages, keep the best student, and measure it once."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -69,7 +70,7 @@ def distill(
     config = method.with_options(**options)
     loss, _ = choose_objective([each.head for each in teachers], config)
 
-    with Progress(progress) as shown:
+    with contextlib.closing(env), Progress(progress) as shown:
         run = _Run(teachers, env, config, seed, stopwatch, shown)
         try:
             stop_reason = run.train(callback)

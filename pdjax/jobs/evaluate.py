@@ -1,5 +1,6 @@
 """Measuring returns, on episodes that nothing was chosen by."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -31,8 +32,10 @@ def evaluate(
     """The policy's returns in `env`, by default the task that it was trained on."""
     require_count("episodes", episodes, most=MAX_EPISODES)
     players = as_policies([policy])
-    exact = env_for(players, env).exact
-    return _measure(exact, players, [0], "policy", episodes, seed, Stopwatch(), not deterministic)
+    with contextlib.closing(env_for(players, env).exact) as exact:
+        return _measure(
+            exact, players, [0], "policy", episodes, seed, Stopwatch(), not deterministic
+        )
 
 
 def compare(
@@ -47,10 +50,10 @@ def compare(
     """The share of the teacher's return that the student keeps; of several, their mean return."""
     check_comparison_episodes(episodes)
     players = (*as_policies([student]), *as_policies(teacher))
-    exact = env_for(players, env).exact
-    return measure_kept(
-        exact, players, episodes, seed, Stopwatch(), Progress(False), not deterministic
-    )
+    with contextlib.closing(env_for(players, env).exact) as exact:
+        return measure_kept(
+            exact, players, episodes, seed, Stopwatch(), Progress(False), not deterministic
+        )
 
 
 def check_comparison_episodes(episodes: int) -> None:

@@ -61,7 +61,7 @@ def play(
         with replacing(out) as scratch:
             _encode(frames(), scratch, filmed.frames_per_second, _ENCODINGS[extension])
     finally:
-        filmed.stop_drawing()
+        filmed.close()
     return {name: earned for name, (_, earned) in shown.items()}
 
 

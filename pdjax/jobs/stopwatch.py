@@ -7,7 +7,9 @@ import jax
 import threadpoolctl
 
 # LLVM's higher levels take half as long again and do not speed up these small kernels.
-_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # Its older emitters compile them in half the time.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 class Stopwatch:
