@@ -117,7 +117,7 @@ class _Run:
             loss = self._run_stage(number, rounds)
             if not math.isfinite(loss):
                 return self._give_up()
-            trained = self._stopwatch.seconds
+            trained, compiling = self._stopwatch.seconds, self._stopwatch.compile_seconds
             # A copy, because the next chunk overwrites the state's arrays.
             student = jax.tree.map(lambda x: jnp.asarray(np.array(x)), self.driver.state.policy)
             self._progress.show(f"stage {number}: validating", 1, 1)
@@ -134,6 +134,7 @@ class _Run:
                 validation_episodes=verdict.episodes,
                 is_best=verdict.is_best,
                 validation_seconds=self._stopwatch.seconds - trained,
+                compile_seconds=compiling,
                 seconds=self._stopwatch.seconds,
             )
             self.log.append(stage)

@@ -107,7 +107,8 @@ class Stage(NamedTuple):
     validation_kept: float
     validation_episodes: int
     is_best: bool
-    validation_seconds: float  # For this stage alone.
+    validation_seconds: float  # For this stage alone, with any compiling that it took.
+    compile_seconds: float  # Up to the end of this stage's training.
     seconds: float
 
     def __str__(self) -> str:

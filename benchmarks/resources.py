@@ -1,0 +1,42 @@
+"""Peak memory of a default and a ten times longer run, and how fast `pdjax --help` answers."""
+
+import os
+import subprocess
+import sys
+import time
+
+from judge import arguments, finish
+
+_DISTILL = """
+import sys, pdjax
+longer = {"max_samples": int(sys.argv[2]), "patience": None} if len(sys.argv) > 2 else {}
+print(pdjax.distill(sys.argv[1], progress=False, **longer).log[-1].samples)
+"""
+
+
+def measure(*command: str) -> tuple[str, float, int]:
+    """A Python process's output, seconds and peak megabytes."""
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return output, time.perf_counter() - started, usage.ru_maxrss // 1024
+
+
+def main() -> None:
+    args = arguments(__doc__).parse_args()
+    helps = [measure("-m", "pdjax", "--help")[1] for _ in range(5)]
+    rows = [{"job": "--help", "slowest_seconds": max(helps)}]
+    teacher, longer = str(args.zoo / "sac/HalfCheetah-v3_1"), []
+    for job in ("default", "ten times longer"):
+        samples, seconds, megabytes = measure("-c", _DISTILL, teacher, *longer)
+        rows.append({"job": job, "samples": int(samples), "seconds": seconds, "MB": megabytes})
+        longer = [str(10 * int(samples))]
+    print(*rows, sep="\n")
+    finish(rows, args.json)
+
+
+if __name__ == "__main__":
+    main()
