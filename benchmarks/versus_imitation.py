@@ -23,8 +23,8 @@ def main() -> None:
 
     def share(student: pdjax.Policy) -> float:
         """Twenty episodes are enough to pass over a student that is far from the mark."""
-        screened = judge.kept(student.act, episodes=20)[0]
-        return screened if screened < MARK - 0.01 else judge.kept(student.act)[0]
+        screened, error = judge.kept(student.act, episodes=20)
+        return screened if screened + 2 * error < MARK else judge.kept(student.act)[0]
 
     rows: list[dict[str, Any]] = []
     for seed in range(args.seeds):

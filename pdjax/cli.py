@@ -126,14 +126,14 @@ class Distill(_Command):
             stochastic=self.stochastic or None,
             **options,
         )
+        text, data = str(result), result.to_dict()
+        if self.out is not None:
+            pdjax.save(result.policy, self.out)
+            data |= {"out": str(self.out), "file_bytes": self.out.expanduser().stat().st_size}
+            text += f"\nsaved    {self.out}, {data['file_bytes']:,} bytes"
         if self.plot is not None:
             result.plot(self.plot)
-        if self.out is None:
-            return str(result), result.to_dict()
-        pdjax.save(result.policy, self.out)
-        size = self.out.expanduser().stat().st_size
-        saved = {"out": str(self.out), "file_bytes": size}
-        return f"{result}\nsaved    {self.out}, {size:,} bytes", result.to_dict() | saved
+        return text, data
 
 
 @dataclasses.dataclass(kw_only=True)

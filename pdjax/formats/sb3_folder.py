@@ -11,7 +11,7 @@ from pdjax.errors import InputError
 from pdjax.formats.files import read_input
 
 _MAX_YAML_BYTES, _MAX_YAML_ALIASES = 2**18, 24
-_ENV_ID = r"[A-Z]\w*-v\d+"
+_ENV_ID = r"[A-Z][A-Za-z0-9]*-v\d+"
 
 
 class _ZooLoader(yaml.SafeLoader):

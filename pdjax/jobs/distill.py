@@ -72,10 +72,8 @@ def distill(
 
     with contextlib.closing(env), Progress(progress) as shown:
         run = _Run(teachers, env, config, seed, stopwatch, shown)
-        try:
-            stop_reason = run.train(callback)
-        finally:
-            run.release()
+        stop_reason = run.train(callback)
+        env.release(run.driver.state.rollout.env)
         players = (run.best, *teachers)
         comparison = measure_kept(run.exact_env, players, episodes, seed, stopwatch, shown)
     return DistillResult(
@@ -147,9 +145,6 @@ class _Run:
                 if verdict.stages_without_gain >= self._config.patience:
                     return "validation return stopped improving"
         return "max_samples was reached"
-
-    def release(self) -> None:
-        self._env.release(self.driver.state.rollout.env)
 
     def notes(self) -> list[str]:
         notes = []

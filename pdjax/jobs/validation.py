@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-_TOLERANCE = 0.02  # A student has matched when it surely trails the teacher by less than this.
+# A student has matched when it surely trails the teacher by less than this. The first stage's
+# has seen few rare states and is cheap to improve on, so it must come twice as close.
+_TOLERANCE = 0.02
 _STILL_FITTING = 0.8  # The loss of one stage, as a share of the stage before.
 FEWEST_EPISODES, MOST_EPISODES = 20, 100
 _NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
@@ -55,11 +57,12 @@ class Validator:
 
     def judge(self, player: Player, loss: float) -> Verdict:
         student = _Returns(player)
+        tolerance = _TOLERANCE / 2 if self._best is None else _TOLERANCE
         for count in (*range(self._batch, MOST_EPISODES, self._batch), MOST_EPISODES):
             gap, error = self._difference(student.first(count), self._teacher.first(count))
-            matched = gap - 2 * error >= -_TOLERANCE and count >= self._fewest_to_match
-            might_match = gap - 2 * error * (count / MOST_EPISODES) ** 0.5 >= -_TOLERANCE
-            known = error < _NEGLIGIBLE or gap + 2 * error < -_TOLERANCE
+            matched = gap - 2 * error >= -tolerance and count >= self._fewest_to_match
+            might_match = gap - 2 * error * (count / MOST_EPISODES) ** 0.5 >= -tolerance
+            known = error < _NEGLIGIBLE or gap + 2 * error < -tolerance
             if matched or (known and not might_match):
                 break
         is_best = gained = True
