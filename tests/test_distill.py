@@ -1,5 +1,8 @@
 """The whole job, from Python."""
 
+import subprocess
+import sys
+
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -86,6 +89,18 @@ def test_a_seed_decides_the_run_and_a_new_one_compiles_nothing():
     jax.tree.map(np.testing.assert_array_equal, first.policy, again.policy)
     assert first.kept == again.kept != other.kept
     assert not [event for event in compilations if "backend_compile" in event]
+
+
+def test_a_program_that_enables_float64_can_distil():
+    code = """
+import jax, pdjax
+jax.config.update("jax_enable_x64", True)
+env = pdjax.make_env("InvertedPendulum-v5", max_episode_steps=100)
+teacher = pdjax.from_function(lambda obs: (obs @ jax.numpy.array([0.1, 3, 0.2, 0.5]))[None], env)
+print(pdjax.distill(teacher, env, hidden=(), max_samples=16384).kept)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert float(done.stdout) > 0.97
 
 
 def test_stopping_and_reporting_use_different_episodes():

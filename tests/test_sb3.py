@@ -97,6 +97,23 @@ def test_an_agent_without_its_normalizer_is_refused(name, tmp_path):
     assert pdjax.load(alone, normalizer=False).normalizer is None
 
 
+@pytest.mark.parametrize(
+    ("seen", "refused"),
+    [([0.8, -0.6, 3.0], False), ([0.3, 0.4, 1.0], True), ([0.8, 0.6, 9.0], True)],
+)
+def test_an_off_policy_agents_last_observation_betrays_normalizing(seen, refused, tmp_path):
+    model = AGENTS / "td3/model.zip"
+    data = json.loads(zipfile.ZipFile(model).read("data"))
+    for name, obs in [("_last_original_obs", [0.6, 0.8, 2.0]), ("_last_obs", seen)]:
+        data[name] = {":serialized:": base64.b64encode(pickle.dumps(np.float32([obs]))).decode()}
+    path = repacked(model, tmp_path / "model.zip", data=json.dumps(data))
+    if refused:
+        with pytest.raises(pdjax.InputError, match="VecNormalize"):
+            pdjax.load(path)
+    else:
+        assert pdjax.load(path).normalizer is None
+
+
 def test_another_agents_normalizer_is_never_applied(tmp_path):
     shutil.copy(NORMALIZED / "vecnormalize.pkl", tmp_path)
     on_policy = shutil.copy(AGENTS / "trpo/model.zip", tmp_path / "a.zip")

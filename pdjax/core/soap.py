@@ -111,7 +111,9 @@ def scale_by_soap(
         for index, (leaf, g) in enumerate(zip(leaves, matrices, strict=True)):
             momentum = b1 * leaf.momentum + (1 - b1) * g
             second_moment = b2 * leaf.second_moment + (1 - b2) * jnp.square(_rotate(g, leaf))
-            step = debias * _rotate(momentum, leaf) / (jnp.sqrt(second_moment) + eps)
+            step = (
+                debias.astype(g.dtype) * _rotate(momentum, leaf) / (jnp.sqrt(second_moment) + eps)
+            )
             steps.append(_shaped_like(_rotate(step, leaf, back=True), flat[index]))
             leaves[index] = leaf._replace(momentum=momentum, second_moment=second_moment)
         return jax.tree.unflatten(structure, steps), SoapState(count, leaves)

@@ -71,18 +71,30 @@ def _left_traces(agent: Agent) -> bool | None:
         return None if seen is None else False
     if "buffer_size" not in agent.data:  # On-policy agents keep a raw copy only when normalising.
         return True
-    # Off-policy agents always keep one. Normalising changes its type or takes it out of range.
     space = agent.space("observation_space")
     assert isinstance(space, Box)
+    return True if seen is not None and _cannot_be_raw(seen, raw, space) else None
+
+
+def _cannot_be_raw(seen: np.ndarray, raw: np.ndarray, space: Box) -> bool:
+    """Off-policy agents always keep a raw copy, so look for what normalising would have broken."""
     low, high = space.bounds
+    unit = (low == -1) & (high == 1)
+    seen, raw = (obs.reshape(-1, space.size) for obs in (seen, raw))
 
     def in_range(obs: np.ndarray) -> bool:
-        flat = obs.reshape(-1, space.size)
-        return bool(np.all((flat >= low - 1e-5) & (flat <= high + 1e-5)))
+        return bool(np.all((obs >= low - 1e-5) & (obs <= high + 1e-5)))
 
-    if seen is not None and (seen.dtype != raw.dtype or (in_range(raw) and not in_range(seen))):
-        return True
-    return None
+    def off_circle(obs: np.ndarray) -> np.ndarray:
+        return np.asarray(np.abs(np.hypot(obs[:, :-1], obs[:, 1:]) - 1))
+
+    # Neighbouring inputs that are the cosine and sine of an angle.
+    angles = unit[:-1] & unit[1:] & (off_circle(raw) < 1e-6) & (raw[:, :-1] * raw[:, 1:] != 0)
+    return bool(
+        seen.dtype != raw.dtype
+        or (in_range(raw) and not in_range(seen))
+        or np.any(off_circle(seen)[angles] > 1e-3)
+    )
 
 
 def _explains_last_step(agent: Agent, normalizer: Normalizer) -> bool:
