@@ -105,6 +105,7 @@ def test_each_engine_can_be_filmed(task, tmp_path):
         ("--teacher good.zip --env Pendlum-v1", "Did you mean Pendulum-v1"),
         ("--teacher good.zip --env Hopper-v5", r"reads real \(3,\)"),
         ("--teacher demo --env-kwargs g=9", "JSON object"),
+        ('--teacher demo --env-kwargs {"env":1}', "cannot be built with"),
         ("--teacher demo --hidden 64 -1", "hidden width"),
         ("--teacher demo --loss kl", "offers gaussian"),
         ("--teacher demo --plot curve.doc", "plot extension"),

@@ -46,7 +46,7 @@ class BraxEnv(Env):
         self.observation_space = observation_space_like(example.obs)
 
     @classmethod
-    def named(cls, name: str, max_episode_steps: int = 1000, **kwargs: Any) -> "BraxEnv":
+    def named(cls, name: str, /, max_episode_steps: int = 1000, **kwargs: Any) -> "BraxEnv":
         require_choice("brax task", name, envs._envs)
         try:
             with without_mujoco_log():

@@ -40,7 +40,9 @@ class GymnaxEnv(Env):
             raise InputError(f"pdjax needs Box or Discrete actions; {self.name} has {actions}.")
 
     @classmethod
-    def named(cls, name: str, max_episode_steps: int | None = None, **kwargs: Any) -> "GymnaxEnv":
+    def named(
+        cls, name: str, /, max_episode_steps: int | None = None, **kwargs: Any
+    ) -> "GymnaxEnv":
         """Each keyword sets the field of that name in the task's params, or goes to its class."""
         require_choice("gymnax task", name, gymnax.registered_envs)
         if max_episode_steps is not None:

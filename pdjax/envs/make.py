@@ -26,7 +26,7 @@ _CLASSIC_CONTROL = (
 
 
 def make_env(
-    env: Any, *, engine: str | None = None, time_feature: bool = False, **kwargs: Any
+    env: Any, /, *, engine: str | None = None, time_feature: bool = False, **kwargs: Any
 ) -> Env:
     """Build an environment.
 

@@ -123,7 +123,7 @@ def _measure(
     if faulty:
         notes.append(f"A NaN or infinity cut short {faulty} of the {role}'s episodes.")
     for task in dict.fromkeys(players[i].task for i in indices if i != RANDOM):
-        if task and env.task and task != env.task:
+        if task and env.task and task.differs_from(env.task):
             notes.append(f"The {role} was trained on {task}.")
     return Evaluation(
         env=str(env),

@@ -27,7 +27,7 @@ def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ..
     return tuple(policy if isinstance(policy, Policy) else load(policy) for policy in listed)
 
 
-def env_for(policies: Sequence[Policy], env: Any = None, **options: Any) -> Env:
+def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> Env:
     """The environment to run `policies` in; by default the task that the first was trained on.
 
     The bare name of that task also brings its arguments and wrappers. `options` go to `make_env`.
@@ -77,7 +77,7 @@ def _check_fit(policy: Policy, env: Env) -> None:
     else:
         return
     fix = "Use the task, version and wrappers that it was trained with."
-    if policy.task and policy.task != env.task:
+    if policy.task and policy.task.differs_from(env.task):
         fix = f"It was trained on {policy.task}; leave out env (--env) to use that."
     raise InputError(f"The policy {clash}. {fix}")
 

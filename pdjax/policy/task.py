@@ -27,6 +27,11 @@ class Task:
     def kwargs(self) -> dict[str, Any]:
         return dict(json.loads(self.kwargs_json))
 
+    def differs_from(self, other: "Task | None") -> bool:
+        """By value, so that 0 and 0.0 are the same argument."""
+        mine = self.id, self.kwargs, self.wrappers
+        return other is None or mine != (other.id, other.kwargs, other.wrappers)
+
     def __str__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.kwargs.items())
         wrapped = "".join(f" + {wrapper}" for wrapper in self.wrappers)
