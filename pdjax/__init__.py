@@ -19,29 +19,52 @@ if TYPE_CHECKING:
     from pdjax.jobs.distill import distill
     from pdjax.jobs.evaluate import compare, evaluate
     from pdjax.jobs.play import play
-    from pdjax.jobs.results import Comparison, DistillResult, Evaluation, Stage
-    from pdjax.policy.networks import MLP
+    from pdjax.jobs.results import Comparison, DistillResult, Evaluation, Stage, TrainResult
+    from pdjax.jobs.train import train
+    from pdjax.policy.networks import CNN, MLP
     from pdjax.policy.policy import Policy
     from pdjax.policy.wrap import from_function
+    from pdjax.rl.config import (
+        DDPGConfig,
+        DQNConfig,
+        GASILConfig,
+        GumbelTD3Config,
+        PGConfig,
+        PPOConfig,
+        SACConfig,
+        TD3Config,
+    )
+    from pdjax.rl.learners import learner
 
 # Imported on first use, so that `pdjax --help` does not wait for JAX.
 _MODULES = {
     "Algorithm": "core.algorithm",
+    "CNN": "policy.networks",
     "Comparison": "jobs.results",
+    "DDPGConfig": "rl.config",
+    "DQNConfig": "rl.config",
     "DistillResult": "jobs.results",
     "Env": "envs.base",
     "Evaluation": "jobs.results",
+    "GASILConfig": "rl.config",
+    "GumbelTD3Config": "rl.config",
     "InputError": "errors",
     "MLP": "policy.networks",
+    "PGConfig": "rl.config",
+    "PPOConfig": "rl.config",
     "Policy": "policy.policy",
+    "SACConfig": "rl.config",
     "Stage": "jobs.results",
     "SupervisedConfig": "distillation.config",
+    "TD3Config": "rl.config",
+    "TrainResult": "jobs.results",
     "TrainingError": "errors",
     "compare": "jobs.evaluate",
     "demo_teacher": "jobs.demo",
     "distill": "jobs.distill",
     "evaluate": "jobs.evaluate",
     "from_function": "policy.wrap",
+    "learner": "rl.learners",
     "load": "formats.loading",
     "losses": "core.losses",
     "make_env": "envs.make",
@@ -50,6 +73,7 @@ _MODULES = {
     "save": "formats.native",
     "scale_by_soap": "core.soap",
     "supervised_distillation": "distillation.supervised",
+    "train": "jobs.train",
 }
 if not TYPE_CHECKING:
     __all__ = list(_MODULES)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import tyro
 
 import pdjax
-from pdjax.errors import InputError, TrainingError
+from pdjax.errors import InputError, TrainingError, require_choice
 
 if TYPE_CHECKING:
     from pdjax.envs.base import Env
@@ -22,11 +22,18 @@ Output = tuple[str, dict[str, Any]]  # For people, and for scripts.
 _DEMO = "demo"
 
 
+def _json_object(flag: str, text: str, example: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError):
+        raise InputError(f"{flag} must be a JSON object, such as '{example}'.") from None
+
+
 @dataclasses.dataclass(kw_only=True)
 class _Command:
     env: str | None = None
-    """The task: a Gymnasium id, gymnax:NAME, brax:NAME or gymnasium:NAME. By default, the one
-    that the policy was trained on."""
+    """The task: a Gymnasium id, gymnax:NAME, brax:NAME, gymnasium:NAME or pdjax:NAME. By
+    default, the one that the policy was trained on."""
     env_kwargs: str = "{}"
     """The task's keyword arguments, as a JSON object."""
     engine: str | None = None
@@ -49,11 +56,9 @@ class _Command:
         targets = [check_writable(path) for path in outputs if path is not None]
         if len(set(targets)) < len(targets):
             raise InputError("Two outputs have the same name. Give each its own.")
-        try:
-            options = {"engine": self.engine, **json.loads(self.env_kwargs)}
-        except (ValueError, TypeError):
-            example = """'{"g": 9.8}'"""
-            raise InputError(f"--env-kwargs must be a JSON object, such as {example}.") from None
+        options = {"engine": self.engine} | _json_object(
+            "--env-kwargs", self.env_kwargs, '{"g": 9.8}'
+        )
         policies = [self._load(source, targets) for source in sources]
         return policies, env_for(policies, self.env, **options)
 
@@ -70,20 +75,65 @@ class _Command:
 
 
 @dataclasses.dataclass(kw_only=True)
-class Distill(_Command):
+class _Training(_Command):
+    out: Path | None = None
+    """Where to save the policy, as safetensors."""
+    plot: Path | None = None
+    """Where to save the learning curve, such as curve.png."""
+    hidden: tuple[int, ...] | None = None
+    """The widths of the policy's hidden layers; by default 64 64."""
+    activation: str | None = None
+    """Such as silu, relu or tanh."""
+    learning_rate: float | None = None
+    """The policy's, before any decay."""
+    max_samples: int | None = None
+    """Stop after this many environment steps, even if the return is still improving."""
+    options: str = "{}"
+    """Any other fields of the method's config, as a JSON object."""
+    episodes: int = 100
+    """How many fresh episodes the reported figures come from."""
+    quiet: bool = False
+    """Show no progress."""
+
+    def _start(self, sources: Sequence[str]) -> tuple[list["Policy"], "Env"]:
+        if self.plot is not None:
+            from pdjax.jobs.plots import check_plot_path
+
+            check_plot_path(self.plot)
+        if self.out is not None and self.out.suffix.lower() in (".zip", ".onnx", ".c", ".pkl"):
+            raise InputError(
+                f"--out writes safetensors, not {self.out.suffix}. End it in .safetensors."
+            )
+        return self._prepare(sources, [self.out, self.plot])
+
+    def _keywords(self, config: Any, *names: str) -> dict[str, Any]:
+        """For the job: the flags that were given, of the common ones and `names`."""
+        names += ("hidden", "activation", "learning_rate", "max_samples")
+        flags = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        options = _json_object("--options", self.options, '{"num_envs": 64}')
+        for name in options:
+            require_choice("option", name, [field.name for field in dataclasses.fields(config)])
+        common = {"seed": self.seed, "episodes": self.episodes, "progress": not self.quiet}
+        return options | flags | common
+
+    def _finish(self, result: "pdjax.DistillResult | pdjax.TrainResult") -> Output:
+        text, data = str(result), result.to_dict()
+        if self.out is not None:
+            pdjax.save(result.policy, self.out)
+            data |= {"out": str(self.out), "file_bytes": self.out.expanduser().stat().st_size}
+            text += f"\nsaved    {self.out}, {data['file_bytes']:,} bytes"
+        if self.plot is not None:
+            result.plot(self.plot)
+        return text, data
+
+
+@dataclasses.dataclass(kw_only=True)
+class Distill(_Training):
     """Distil a teacher into a small student, and measure how much of its return is kept."""
 
     teacher: tuple[str, ...]
-    """A Stable-Baselines3 zip, a pdjax file, hf://OWNER/REPO, or "demo" for a built-in Pendulum
-    controller. Several are pooled on one task."""
-    out: Path | None = None
-    """Where to save the student, as safetensors."""
-    plot: Path | None = None
-    """Where to save the learning curve, such as curve.png."""
-    hidden: tuple[int, ...] = (64, 64)
-    """The widths of the student's hidden layers."""
-    activation: str | None = None
-    """Such as silu (the default), relu or tanh."""
+    """A Stable-Baselines3 zip, a brax checkpoint, a pdjax file, hf://OWNER/REPO, or "demo" for a
+    built-in Pendulum teacher. Several are pooled on one task."""
     method: str = "supervised"
     """Who acts: supervised (the student), cloning (the teacher), dagger (both) or dart (the
     teacher, with noise)."""
@@ -94,46 +144,32 @@ class Distill(_Command):
     """Also learn the teacher's spread, so that the student can sample actions."""
     temperature: float | None = None
     """Divides the teacher's logits or Q-values. By default it is fitted to them."""
-    learning_rate: float | None = None
-    """At the start of each stage."""
-    max_samples: int | None = None
-    """Stop after this many environment steps, even if the return is still improving."""
-    episodes: int = 100
-    """How many fresh episodes the reported figures come from."""
-    quiet: bool = False
-    """Show no progress."""
 
     def run(self) -> Output:
-        if self.plot is not None:
-            from pdjax.jobs.plots import check_plot_path
+        keywords = self._keywords(pdjax.SupervisedConfig, "loss", "temperature")
+        keywords |= {"stochastic": True} if self.stochastic else {}
+        teachers, env = self._start(self.teacher)
+        return self._finish(pdjax.distill(teachers, env, method=self.method, **keywords))
 
-            check_plot_path(self.plot)
-        if self.out is not None and self.out.suffix.lower() in (".zip", ".onnx", ".c", ".pkl"):
-            raise InputError(
-                f"--out writes safetensors, not {self.out.suffix}. End it in .safetensors."
-            )
-        teachers, env = self._prepare(self.teacher, [self.out, self.plot])
-        names = ("activation", "loss", "temperature", "learning_rate", "max_samples")
-        options = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        result = pdjax.distill(
-            teachers,
-            env,
-            method=self.method,
-            seed=self.seed,
-            episodes=self.episodes,
-            progress=not self.quiet,
-            hidden=self.hidden,
-            stochastic=self.stochastic or None,
-            **options,
-        )
-        text, data = str(result), result.to_dict()
-        if self.out is not None:
-            pdjax.save(result.policy, self.out)
-            data |= {"out": str(self.out), "file_bytes": self.out.expanduser().stat().st_size}
-            text += f"\nsaved    {self.out}, {data['file_bytes']:,} bytes"
-        if self.plot is not None:
-            result.plot(self.plot)
-        return text, data
+
+@dataclasses.dataclass(kw_only=True)
+class Train(_Training):
+    """Train a policy by reinforcement learning, for example as a teacher."""
+
+    algorithm: tyro.conf.Positional[str] = "ppo"
+    """ppo, pg, gasil, dqn, td3, ddpg, gumbel_td3 or sac."""
+    init: str | None = None
+    """A policy to continue from."""
+    target_return: float | None = None
+    """Stop as soon as the validation return reaches this."""
+
+    def run(self) -> Output:
+        from pdjax.rl.learners import config_for
+
+        keywords = self._keywords(config_for(self.algorithm), "target_return")
+        starts, env = self._start([] if self.init is None else [self.init])
+        init = starts[0] if starts else None
+        return self._finish(pdjax.train(self.algorithm, env, init=init, **keywords))
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -205,7 +241,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 def main(args: Sequence[str] | None = None) -> int:
     command = tyro.cli(
-        Distill | Evaluate | Play,
+        Distill | Train | Evaluate | Play,
         args=args,
         prog="pdjax",
         description="Policy distillation in JAX.",

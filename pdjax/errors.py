@@ -33,6 +33,22 @@ def require_count(what: str, value: object, least: int = 1, most: int = 2**31 - 
         raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
+def require_between(what: str, value: object, least: float = 0, most: float = math.inf) -> None:
+    if (
+        not isinstance(value, numbers.Real)
+        or not least <= float(value) <= most
+        or math.isinf(value)
+    ):
+        raise InputError(
+            f"{what} must be a finite number from {least:g} to {most:g}, not {value!r}."
+        )
+
+
+def require_flag(what: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{what} must be True or False, not {value!r}.")
+
+
 def require_positive(what: str, value: object, most: float = math.inf) -> None:
     if not isinstance(value, numbers.Real) or not 0 < float(value) <= most or value == math.inf:
         limit = "finite" if most == math.inf else f"at most {most:g}"

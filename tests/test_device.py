@@ -42,10 +42,18 @@ def test_a_chunk_makes_no_host_transfer(task, options):
     assert all("HIGHEST" in line for line in products)
 
 
-def test_native_physics_lowers_for_a_gpu():
-    env = pdjax.make_env("Hopper-v5", engine="mujoco")
-    traced = jax.jit(env.reset).trace(jax.random.split(jax.random.key(0), 2))
-    assert "python_gpu_callback" in traced.lower(lowering_platforms=("cuda",)).as_text()
+def test_native_physics_gives_the_same_steps_by_the_accelerators_callback(monkeypatch):
+    def observations():
+        env = pdjax.make_env("Hopper-v5", engine="mujoco")
+        policy = pdjax.from_function(lambda obs: obs[:3], env)
+        return pdjax.rollout(jax.random.key(0), policy, env, steps=40, num_envs=2).obs
+
+    expected, calls = observations(), []
+    monkeypatch.setattr(
+        jax.lax, "platform_dependent", lambda x, cpu, default: calls.append(x) or default(x)
+    )
+    np.testing.assert_array_equal(observations(), expected)
+    assert calls
 
 
 @pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs an accelerator")

@@ -44,9 +44,9 @@ class Trajectory(NamedTuple):
 class Episodes(NamedTuple):
     """One entry per episode."""
 
-    returns: Array
-    lengths: Array
-    faulty: Array
+    returns: Any  # JAX arrays inside a computation, NumPy ones after it.
+    lengths: Any
+    faulty: Any
 
 
 def policy_actor(policy: Policy, count: int, deterministic: bool = True) -> Actor:

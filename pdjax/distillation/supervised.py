@@ -1,7 +1,7 @@
 """Supervised distillation: collect states, have the teacher label them, fit the student."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,13 @@ import optax
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
+from pdjax.core.descent import Descent, Trainee, unless_diverged
 from pdjax.core.rollout import RolloutState, unroll
-from pdjax.core.soap import scale_by_soap
 from pdjax.core.store import Store, row_bytes
 from pdjax.distillation import actors
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.objectives import choose_objective, student_head
-from pdjax.envs.base import Env, finite_rows, select
+from pdjax.envs.base import Env, finite_rows
 from pdjax.errors import InputError
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import MLP, FeedForward, Params, Spread
@@ -51,7 +51,7 @@ def supervised_distillation(
     loss_name, objective = choose_objective(heads, config)
     head = student_head(heads, objective)
     network = _student_network(head, loss_name, config, env)
-    optimizer = scale_by_soap() if config.optimizer == "soap" else optax.scale_by_adam()
+    descent = Descent(config.optimizer)
     stage_lengths = np.array(config.stages(), np.int32)
     stage_starts = np.cumsum(stage_lengths, dtype=np.int32) - stage_lengths
 
@@ -70,7 +70,7 @@ def supervised_distillation(
             policy=Policy(
                 params, inputs.normalizer(), network, head, env.observation_space, env.task
             ),
-            opt_state=optimizer.init(params),
+            opt_state=descent.start(params).opt_state,
             rollout=rollout,
             store=Store.empty(row, max(capacity, config.samples_per_round)),
             inputs=inputs,
@@ -115,20 +115,15 @@ def supervised_distillation(
             prediction, _ = state.policy.replace(params=params).predict(obs)
             return objective.loss(prediction, label, head, temperature(state)).mean()
 
-        def update(carry: tuple[Params, Any], inputs: tuple[Array, Array]) -> tuple[Any, Array]:
-            (params, opt_state), (indices, rate) = carry, inputs
-            loss, gradients = jax.value_and_grad(mean_loss)(params, indices)
-            steps, opt_state = optimizer.update(gradients, opt_state)
-            return (jax.tree.map(lambda p, s: p - rate * s, params, steps), opt_state), loss
+        def update(student: Trainee, inputs: tuple[Array, Array]) -> tuple[Trainee, Array]:
+            indices, rate = inputs
+            return descent.step(student, lambda params: mean_loss(params, indices), rate)
 
         indices = state.store.draw_indices(key, (config.updates_per_round, config.batch_size))
-        start = state.policy.params, state.opt_state
-        (params, opt_state), losses = jax.lax.scan(update, start, (indices, rates))
-        # A round that diverged is undone, so that the state's policy is always finite.
-        finite = finite_rows(jax.tree.map(lambda x: x.reshape(1, -1), (params, losses)))[0]
-        params, opt_state = select(finite & (state.store.size > 0), (params, opt_state), start)
-        state = state._replace(policy=state.policy.replace(params=params), opt_state=opt_state)
-        return state, jnp.where(finite, losses.mean(), jnp.nan)
+        start = Trainee(state.policy.params, state.opt_state)
+        student, losses = jax.lax.scan(update, start, (indices, rates * (state.store.size > 0)))
+        (params, opt_state), loss = unless_diverged(start, student, student.params, losses.mean())
+        return state._replace(policy=state.policy.replace(params=params), opt_state=opt_state), loss
 
     def step(key: Array, state: SupervisedState) -> tuple[SupervisedState, Metrics]:
         collect_key, learn_key = jax.random.split(key)
@@ -154,14 +149,7 @@ def _student_network(head: Head, loss_name: str, config: SupervisedConfig, env: 
         if head.kind == "gaussian":  # Under NLL a per-state std would excuse the hardest states.
             spread = "constant" if loss_name == "nll" else "layer"
         return FeedForward(MLP(config.hidden, head.space.size, config.activation, spread=spread))
-    example = jnp.zeros((1, env.observation_space.size))
-    outputs, _ = jax.eval_shape(config.network.init_with_output, jax.random.key(0), example)
-    if getattr(outputs, "shape", None) != (1, head.input_size):
-        raise InputError(
-            f"network must map a batch of {example.size} inputs to {head.input_size} outputs each "
-            f"for a {head.kind} student, but for one row it gives {outputs}."
-        )
-    return FeedForward(config.network)
+    return config.own_network(env.observation_space.size, head)
 
 
 def _score_gap(label: Prediction) -> Array:

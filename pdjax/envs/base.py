@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.errors import InputError
+from pdjax.errors import InputError, require_count
 from pdjax.policy.spaces import ActionSpace, Box, Observation, Space
 from pdjax.policy.task import TIME_FEATURE, Task
 
@@ -23,6 +23,7 @@ class EnvState(NamedTuple):
     inner: Any  # The engine's own state.
     keys: Array  # One per episode; it alone decides that episode's randomness.
     time: Array
+    owed: Array | None = None  # Reward that is being held back.
 
 
 class Step(NamedTuple):
@@ -50,9 +51,11 @@ class Outcome(NamedTuple):
 
 
 def select(mask: Array, chosen: Any, other: Any) -> Any:
-    """Per row of two like pytrees: `chosen` where the `[N]` mask holds, else `other`."""
+    """Of two like pytrees: `chosen` where a mask over their leading axes holds, else `other`."""
     return jax.tree.map(
-        lambda a, b: jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - 1)), a, b), chosen, other
+        lambda a, b: jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b),
+        chosen,
+        other,
     )
 
 
@@ -85,6 +88,7 @@ class Env(abc.ABC):
     steps_are_slow = False  # Whether one costs about as much as a gradient update.
     frames_per_second = 30.0
     time_feature = False
+    reward_delay = 1
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
@@ -107,7 +111,8 @@ class Env(abc.ABC):
         with jax.default_matmul_precision("highest"):
             inner, obs = self._start(keys)
         time = jnp.zeros(len(keys), jnp.int32)
-        return EnvState(self._observe(obs, time), _strongly_typed(inner), keys, time)
+        owed = jnp.zeros(len(keys), jnp.float32) if self.reward_delay > 1 else None
+        return EnvState(self._observe(obs, time), _strongly_typed(inner), keys, time, owed)
 
     def advance(self, state: EnvState, action: Array, active: Array) -> tuple[EnvState, Step]:
         """Step without resetting. What comes back for a row that is not `active` is undefined."""
@@ -124,7 +129,12 @@ class Env(abc.ABC):
             truncated=(time >= self.max_episode_steps) | outcome.truncated | faulty,
             faulty=faulty,
         )
-        return EnvState(obs, _strongly_typed(outcome.inner), state.keys, time), step
+        owed = state.owed
+        if owed is not None:
+            owed += step.reward
+            paid = jnp.where(step.done | (time % self.reward_delay == 0), owed, 0)
+            step, owed = step._replace(reward=paid), owed - paid
+        return EnvState(obs, _strongly_typed(outcome.inner), state.keys, time, owed), step
 
     def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
         """Step, and give each episode that ends a fresh start."""
@@ -142,7 +152,8 @@ class Env(abc.ABC):
             obs, keys, time = select(
                 mask, (self._observe(obs, time), keys, time), (state.obs, state.keys, state.time)
             )
-            return EnvState(obs, _strongly_typed(inner), keys, time)
+            owed = None if state.owed is None else jnp.where(mask, 0, state.owed)
+            return EnvState(obs, _strongly_typed(inner), keys, time, owed)
 
         restarted: EnvState = jax.lax.cond(mask.any(), restart, lambda state: state, state)
         return restarted
@@ -170,6 +181,13 @@ class Env(abc.ABC):
         wrapped.task = self.task and dataclasses.replace(self.task, wrappers=(TIME_FEATURE,))
         return wrapped
 
+    def with_reward_delay(self, steps: int) -> Self:
+        """This task with its rewards saved up, and paid every `steps` steps and at the end."""
+        require_count("reward_delay", steps)
+        wrapped = copy.copy(self)
+        wrapped.reward_delay = steps
+        return wrapped
+
     def _observe(self, obs: Observation, time: Array) -> Observation:
         if self.time_feature:
             remaining = 1 - time[:, None].astype(jnp.float32) / self.max_episode_steps
@@ -191,7 +209,8 @@ class Env(abc.ABC):
         return other.with_time_feature() if self.time_feature else other
 
     def __str__(self) -> str:
-        return str(self.task or self.name)
+        delay = f" with rewards every {self.reward_delay} steps" if self.reward_delay > 1 else ""
+        return f"{self.task or self.name}{delay}"
 
     def __repr__(self) -> str:
         return f"Env({self} on {self.engine}: {self.observation_space} -> {self.action_space})"

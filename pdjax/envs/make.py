@@ -11,10 +11,11 @@ from pdjax.envs.base import Env
 from pdjax.envs.host import HostEnv, copies_of
 from pdjax.envs.mujoco_env import MujocoEnv, mjx_is_exact
 from pdjax.envs.mujoco_tasks import RULES
+from pdjax.envs.small_tasks import small_task
 from pdjax.errors import InputError, require_choice, require_count
 from pdjax.policy.task import Task
 
-LIBRARIES = ("brax", "gymnasium", "gymnax")
+LIBRARIES = ("brax", "gymnasium", "gymnax", "pdjax")
 _CLASSIC_CONTROL = (
     "Acrobot-v1",
     "CartPole-v0",
@@ -26,16 +27,23 @@ _CLASSIC_CONTROL = (
 
 
 def make_env(
-    env: Any, /, *, engine: str | None = None, time_feature: bool = False, **kwargs: Any
+    env: Any,
+    /,
+    *,
+    engine: str | None = None,
+    time_feature: bool = False,
+    reward_delay: int | None = None,
+    **kwargs: Any,
 ) -> Env:
     """Build an environment.
 
     Args:
-        env: A Gymnasium id; a name after "gymnax:", "brax:" or "gymnasium:"; an environment
-            of one of those libraries (for gymnax, also `(env, params)`); or a function that
-            builds a Gymnasium environment.
+        env: A Gymnasium id; a name after "gymnax:", "brax:", "gymnasium:" or "pdjax:"; an
+            environment of one of those libraries (for gymnax, also `(env, params)`); or a
+            function that builds a Gymnasium environment.
         engine: For a Gymnasium id: "gymnax", "mujoco", "mjx" or "gymnasium" (on the host).
         time_feature: Append the share of the episode that remains to each observation.
+        reward_delay: Save rewards up, and pay them every so many steps and at the end.
         **kwargs: The named task's own keyword arguments, and `max_episode_steps`.
     """
     if isinstance(env, str):
@@ -44,6 +52,8 @@ def make_env(
         raise InputError("engine and keyword arguments go with a task's name, not with an object.")
     else:
         built = _from_object(env)
+    if reward_delay is not None:
+        built = built.with_reward_delay(reward_delay)
     return built.with_time_feature() if time_feature and not built.time_feature else built
 
 
@@ -64,6 +74,8 @@ def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> En
         from pdjax.envs.brax_env import BraxEnv
 
         env = BraxEnv.named(name, **kwargs)
+    elif separator and library == "pdjax":
+        env = small_task(name, **kwargs)
     else:
         env = _gymnasium_task(name or full_name, "gymnasium" if separator else engine, kwargs)
         full_name = full_name if ":" in name else env.name

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from pdjax.errors import InputError
-from pdjax.formats import native, sb3
+from pdjax.formats import brax_checkpoint, native, sb3
 from pdjax.formats.files import PathLike, read_start
 from pdjax.policy.policy import Policy
 
-_FORMATS = "pdjax reads its own .safetensors files and Stable-Baselines3 .zip files."
+_FORMATS = (
+    "pdjax reads its own .safetensors files, Stable-Baselines3 .zip files and brax's "
+    "checkpoint folders."
+)
 
 
 def load(source: PathLike, *, normalizer: PathLike | Literal[False] | None = None) -> Policy:
@@ -17,7 +20,8 @@ def load(source: PathLike, *, normalizer: PathLike | Literal[False] | None = Non
 
     Args:
         source: A pdjax file, a Stable-Baselines3 zip (".zip" may be left out), a folder that
-            holds one of them, or `hf://owner/repo`.
+            holds one of them, `hf://owner/repo`, or a brax checkpoint folder (of several steps,
+            the last is read).
         normalizer: For Stable-Baselines3: the VecNormalize file, if it is not beside the zip;
             or False to say that observations were not normalised. A pdjax file holds its own.
     """
@@ -25,6 +29,8 @@ def load(source: PathLike, *, normalizer: PathLike | Literal[False] | None = Non
         raise InputError(f"Expected a policy or its path, not a {type(source).__name__}.")
     try:
         path = locate(source)
+        if path.is_dir():
+            return brax_checkpoint.read(path)
         start = read_start(path, 64)
         if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
             return native.read(path)
@@ -43,7 +49,7 @@ def load(source: PathLike, *, normalizer: PathLike | Literal[False] | None = Non
 
 
 def locate(source: PathLike) -> Path:
-    """The one policy file that `source` stands for."""
+    """The one policy file, or brax checkpoint, that `source` stands for."""
     if str(source).startswith("hf://"):
         from pdjax.formats import hub
 
@@ -54,6 +60,8 @@ def locate(source: PathLike) -> Path:
         return zipped
     if not path.is_dir():
         return path
+    if checkpoint := brax_checkpoint.find(path):
+        return checkpoint
     files = sorted(
         file
         for file in path.iterdir()

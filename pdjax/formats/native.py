@@ -13,10 +13,11 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
+from pdjax.core.config import hashable
 from pdjax.errors import InputError, require_choice
 from pdjax.formats.files import PathLike, replacing
 from pdjax.policy.heads import Bounding, Head, Kind
-from pdjax.policy.networks import ACTIVATIONS, MLP, FeedForward, Spread
+from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Spread
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Discrete, Group, Space
@@ -24,7 +25,7 @@ from pdjax.policy.task import Task
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "pdjax"
-_MLP_FIELDS = ("hidden", "outputs", "activation", "use_bias", "spread")
+_NETWORKS = {"mlp": MLP, "cnn": CNN}
 
 
 def save(policy: Policy, path: PathLike) -> None:
@@ -34,7 +35,8 @@ def save(policy: Policy, path: PathLike) -> None:
             f"save takes a Policy, such as result.policy, not {type(policy).__name__}."
         )
     module = getattr(policy.network, "module", None)
-    if type(module) is not MLP:
+    kind = next((name for name, cls in _NETWORKS.items() if type(module) is cls), None)
+    if kind is None:
         part = f"Flax module {type(module).__name__}" if module else "wrapped function"
         raise InputError(
             f"This policy's network is a {part}, which is code and cannot be saved. "
@@ -45,7 +47,7 @@ def save(policy: Policy, path: PathLike) -> None:
     description = {
         "version": FORMAT_VERSION,
         "observation_space": _describe_space(policy.observation_space),
-        "network": {"type": "mlp"} | {name: getattr(module, name) for name in _MLP_FIELDS},
+        "network": {"type": kind} | {name: getattr(module, name) for name in _fields(kind)},
         "head": vars(policy.head) | {"space": _describe_space(policy.action_space)},
         "task": policy.task and dataclasses.asdict(policy.task),
     }
@@ -66,13 +68,12 @@ def read(path: Path) -> Policy:
                 f"{FORMAT_VERSION}. Upgrade pdjax."
             )
         arrays = file.get_tensors()
-    _require_finite(arrays)
     tree = traverse_util.unflatten_dict({k: jnp.asarray(x) for k, x in arrays.items()}, sep="/")
     task = description["task"]
     policy = Policy(
         params=tree["params"],
         normalizer=Normalizer(**tree["normalizer"]) if "normalizer" in tree else None,
-        network=FeedForward(_read_mlp(description["network"])),
+        network=FeedForward(_read_network(description["network"])),
         head=_read_head(description["head"]),
         observation_space=_read_space(description["observation_space"]),
         task=task
@@ -83,7 +84,7 @@ def read(path: Path) -> Policy:
 
 
 def check_arrays(policy: Policy) -> None:
-    """Refuse a built-in network whose arrays are not the ones that its description calls for."""
+    """Refuse a built-in network whose arrays are not finite, or not as its description says."""
     assert isinstance(policy.network, FeedForward)
     network, size = policy.network, policy.observation_space.size
     inputs = jax.ShapeDtypeStruct((1, size), np.float32)
@@ -94,6 +95,7 @@ def check_arrays(policy: Policy) -> None:
     if policy.normalizer is not None:
         wanted |= {f"normalizer/{k}": () if k == "limit" else (size,) for k in Normalizer._fields}
     arrays = _named(policy)
+    _require_finite(arrays)
     found = {name: array.shape for name, array in arrays.items()}
     for name in sorted(wanted | found):
         if wanted.get(name) != found.get(name):
@@ -143,12 +145,16 @@ def _read_space(described: dict[str, Any]) -> Space:
     return box
 
 
-def _read_mlp(described: dict[str, Any]) -> MLP:
-    require_choice("network", described["type"], ("mlp",))
+def _fields(kind: str) -> list[str]:
+    return [f.name for f in dataclasses.fields(_NETWORKS[kind]) if f.name not in ("name", "parent")]
+
+
+def _read_network(described: dict[str, Any]) -> MLP:
+    require_choice("network", described["type"], _NETWORKS)
     require_choice("activation", described["activation"], ACTIVATIONS)
     require_choice("spread", described["spread"] or "layer", typing.get_args(Spread))
-    fields = {name: described[name] for name in _MLP_FIELDS}
-    return MLP(tuple(fields.pop("hidden")), **fields)
+    fields = {name: hashable(described[name]) for name in _fields(described["type"])}
+    return _NETWORKS[described["type"]](**fields)
 
 
 def _read_head(described: dict[str, Any]) -> Head:

@@ -33,7 +33,7 @@ def evaluate(
     require_count("episodes", episodes, most=MAX_EPISODES)
     players = as_policies([policy])
     with contextlib.closing(env_for(players, env).exact) as exact:
-        return _measure(
+        return measure(
             exact, players, [0], "policy", episodes, seed, Stopwatch(), not deterministic
         )
 
@@ -74,7 +74,7 @@ def measure_kept(
     measured: list[Evaluation] = []
     for role, indices in roles.items():
         progress.show(f"measuring: {role}", len(measured), len(roles))
-        measured.append(_measure(env, players, indices, role, episodes, seed, stopwatch, sample))
+        measured.append(measure(env, players, indices, role, episodes, seed, stopwatch, sample))
     student, teacher, random = measured
     kept, interval = statistics.share_kept(student.returns, teacher.returns, random.returns)
     notes = list(dict.fromkeys(note for evaluation in measured for note in evaluation.notes))
@@ -99,7 +99,7 @@ def measure_kept(
     )
 
 
-def _measure(
+def measure(
     env: Env,
     players: Sequence[Policy],
     indices: Sequence[int],
@@ -107,7 +107,7 @@ def _measure(
     episodes: int,
     seed: int,
     stopwatch: Stopwatch,
-    sample: bool,
+    sample: bool = False,
 ) -> Evaluation:
     """The mean, episode by episode, over the players at `indices`."""
     key = stream_key(seed, Stream.REPORT)

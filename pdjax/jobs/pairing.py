@@ -12,12 +12,12 @@ from pdjax.errors import InputError
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import ActionSpace, Box
+from pdjax.policy.spaces import ActionSpace, Box, Group, Space
 from pdjax.policy.task import TIME_FEATURE, Task
 
 PolicyLike = Policy | PathLike
 # A further colon would make Gymnasium import a module that a file has named.
-_PLAIN_TASK = re.compile(r"((brax|gymnax|gymnasium):)?[\w./-]+")
+_PLAIN_TASK = re.compile(r"((brax|gymnax|gymnasium|pdjax):)?[\w./-]+")
 
 
 def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ...]:
@@ -32,6 +32,10 @@ def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> E
 
     The bare name of that task also brings its arguments and wrappers. `options` go to `make_env`.
     """
+    if not policies:
+        if env is None:
+            raise InputError("There is no task. Name one with env (--env).")
+        return make_env(env, **options)
     task = next((policy.task for policy in policies if policy.task), None)
     if env is None and len(ids := {policy.task.id for policy in policies if policy.task}) > 1:
         tasks = " and ".join(sorted(ids))
@@ -67,12 +71,12 @@ def _trained_on(task: Task | None, options: dict[str, Any]) -> Env:
 
 
 def _check_fit(policy: Policy, env: Env) -> None:
-    if policy.observation_space != env.observation_space:
+    if not _can_read(policy.observation_space, env.observation_space):
         clash = (
             f"reads {policy.observation_space} observations, "
             f"but {env} gives {env.observation_space}"
         )
-    elif not _same_actions(policy.action_space, env.action_space):
+    elif not _can_take(policy.action_space, env.action_space):
         clash = f"gives {policy.action_space} actions, but {env} takes {env.action_space}"
     else:
         return
@@ -82,7 +86,15 @@ def _check_fit(policy: Policy, env: Env) -> None:
     raise InputError(f"The policy {clash}. {fix}")
 
 
-def _same_actions(first: ActionSpace, second: ActionSpace) -> bool:
-    if isinstance(first, Box) and isinstance(second, Box) and first.shape == second.shape:
-        return np.allclose(first.bounds, second.bounds, rtol=1e-6, atol=0)
-    return first == second
+def _can_read(read: Space, given: Space) -> bool:
+    if isinstance(read, Group) and isinstance(given, Group):
+        return set(read.parts) <= set(given.parts)
+    return read == given
+
+
+def _can_take(given: ActionSpace, taken: ActionSpace) -> bool:
+    """A policy without bounds, as brax trains some, leaves any clipping to the task."""
+    if isinstance(given, Box) and isinstance(taken, Box) and given.shape == taken.shape:
+        unbounded = not np.isfinite(given.bounds).any()
+        return unbounded or np.allclose(given.bounds, taken.bounds, rtol=1e-6, atol=0)
+    return given == taken

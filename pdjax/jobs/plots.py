@@ -1,16 +1,14 @@
-"""The learning curve of a distillation."""
+"""The learning curve of a training job."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from pdjax.errors import require_choice
 from pdjax.formats.files import PathLike, check_writable, replacing
-
-if TYPE_CHECKING:
-    from pdjax.jobs.results import DistillResult
+from pdjax.jobs.results import Evaluation, Stage
 
 
 def check_plot_path(path: PathLike) -> str:
@@ -22,25 +20,32 @@ def check_plot_path(path: PathLike) -> str:
     return extension
 
 
-def learning_curve(result: "DistillResult", path: PathLike | None) -> Figure:
+def learning_curve(
+    title: str,
+    log: Sequence[Stage],
+    reported: Evaluation,
+    teacher: Evaluation | None,
+    path: PathLike | None,
+) -> Figure:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     returns, losses = figure.subplots(1, 2)
-    samples = [stage.samples for stage in result.log]
-    validated = [stage.validation_return for stage in result.log]
-    returns.plot(samples, validated, "o-", color="C0", label="student, validation")
-    chosen = [stage.samples for stage in result.log if stage.is_best][-1]
-    returns.plot([chosen] * 2, result.student.interval, "_-", color="C3", label="student, reported")
-    returns.axhline(result.teacher.mean, color="C2", label="teacher")
-    returns.axhspan(*result.teacher.interval, color="C2", alpha=0.15)
+    samples = [stage.samples for stage in log]
+    validated = [stage.validation_return for stage in log]
+    returns.plot(samples, validated, "o-", color="C0", label="validation")
+    chosen = [stage.samples for stage in log if stage.is_best][-1]
+    returns.plot([chosen] * 2, reported.interval, "_-", color="C3", label="reported")
+    if teacher is not None:
+        returns.axhline(teacher.mean, color="C2", label="teacher")
+        returns.axhspan(*teacher.interval, color="C2", alpha=0.15)
     returns.set(ylabel="mean return")
     returns.legend()
-    losses.plot(samples, [stage.loss for stage in result.log], "o-")
-    losses.set(ylabel=f"training loss ({result.loss})")
-    if all(stage.loss > 0 for stage in result.log):
+    losses.plot(samples, [stage.loss for stage in log], "o-")
+    losses.set(ylabel="training loss")
+    if all(stage.loss > 0 for stage in log):
         losses.set_yscale("log")
     for axes in (returns, losses):
-        axes.set(xlabel="samples", xscale="log")
-    figure.suptitle(result.env, parse_math=False)
+        axes.set(xlabel="samples", xscale="log" if samples[0] else "linear")
+    figure.suptitle(title, parse_math=False)
     if path is not None:
         extension = check_plot_path(path)
         with replacing(path) as scratch:

@@ -113,18 +113,18 @@ class Stage(NamedTuple):
 
     def __str__(self) -> str:
         kept = "" if math.isnan(self.validation_kept) else f" ({self.validation_kept:.1%} kept)"
+        loss = "-" if math.isnan(self.loss) else f"{self.loss:.3g}"
         return (
-            f"{self.samples:>9,} samples  loss {self.loss:<9.3g} validation return "
+            f"{self.samples:>9,} samples  loss {loss:<9} validation return "
             f"{self.validation_return:,.1f}{kept}  {self.seconds:.1f} s"
         )
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class DistillResult(Comparison):
-    policy: Policy  # The best student.
+class _Training(_Report):
+    policy: Policy  # The best one by validation return.
     state: Any  # The algorithm's state after the last round.
     log: tuple[Stage, ...]
-    loss: str
     stop_reason: str
     training_engine: str
 
@@ -132,16 +132,42 @@ class DistillResult(Comparison):
         """The learning curve, also written to `path` if there is one."""
         from pdjax.jobs.plots import learning_curve
 
-        return learning_curve(self, path)
+        return learning_curve(self.env, self.log, *self._measured(), path)
+
+    def _measured(self) -> tuple[Evaluation, Evaluation | None]:
+        """The policy's reported returns, and any teacher's."""
+        raise NotImplementedError
 
     def _figures(self) -> dict[str, Any]:
         figures = {k: v for k, v in vars(self).items() if k not in ("policy", "state")}
         return figures | {"log": [stage._asdict() for stage in self.log]}
 
-    def _lines(self) -> list[str]:
+    def _training_line(self, method: str) -> str:
         last = self.log[-1]
-        training = (
+        return (
             f"training {last.samples:,} samples on {self.training_engine}, {last.updates:,} "
-            f"updates of {self.loss}; {self.stop_reason}"
+            f"updates of {method}; {self.stop_reason}"
         )
-        return [*super()._lines(), training]
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class DistillResult(Comparison, _Training):
+    loss: str
+
+    def _measured(self) -> tuple[Evaluation, Evaluation | None]:
+        return self.student, self.teacher
+
+    def _lines(self) -> list[str]:
+        return [*super()._lines(), self._training_line(self.loss)]
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class TrainResult(Evaluation, _Training):
+    algorithm: str
+    diverged: bool
+
+    def _measured(self) -> tuple[Evaluation, Evaluation | None]:
+        return self, None
+
+    def _lines(self) -> list[str]:
+        return [*super()._lines(), self._training_line(self.algorithm)]

@@ -15,7 +15,7 @@ _NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
 Player = Callable[[range], np.ndarray]  # The returns of the episodes with these numbers.
 
 
-class _Returns:
+class Returns:
     """Plays episodes only when they are first needed."""
 
     def __init__(self, player: Player) -> None:
@@ -45,18 +45,18 @@ class Validator:
 
         Where an episode `can_fail`, a few good ones do not rule out rare falls.
         """
-        self._teacher, self._batch = _Returns(teacher), len(random_returns)
+        self._teacher, self._batch = Returns(teacher), len(random_returns)
         self._fewest_to_match = MOST_EPISODES if can_fail else self._batch
         returns = self._teacher.first(self._batch)
         leads = returns - random_returns
         self._lead = float(leads.mean())
         self._leads_clearly = self._lead > 2 * leads.std() / len(leads) ** 0.5
         self._unit = max(abs(self._lead), float(returns.std()), 1e-12)
-        self._best: _Returns | None = None
+        self._best: Returns | None = None
         self._stages_without_gain, self._loss = 0, np.inf
 
     def judge(self, player: Player, loss: float) -> Verdict:
-        student = _Returns(player)
+        student = Returns(player)
         tolerance = _TOLERANCE / 2 if self._best is None else _TOLERANCE
         for count in (*range(self._batch, MOST_EPISODES, self._batch), MOST_EPISODES):
             gap, error = self._difference(student.first(count), self._teacher.first(count))

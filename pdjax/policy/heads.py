@@ -1,6 +1,7 @@
 """Action heads: from a network's outputs to the environment's actions."""
 
 import dataclasses
+import math
 from typing import Literal, NamedTuple
 
 import jax
@@ -60,15 +61,42 @@ class Head:
         return center + radius * (jnp.tanh(location) if self.bounding == "tanh" else location)
 
     def sample(self, key: Array, prediction: Prediction) -> Array:
-        action, location, log_std = prediction
+        if self.kind in ("gaussian", "logits"):
+            return self.action_of(self.draw(key, prediction))
         if isinstance(self.space, Box):
-            if log_std is None:
-                return action
-            noise = jnp.exp(log_std) * jax.random.normal(key, location.shape, location.dtype)
-            return self.space.clip(self.unclipped(location + noise))
-        if self.kind == "logits":
-            return self.space.start + jax.random.categorical(key, location).astype(jnp.int32)
-        return epsilon_greedy(key, self.space, action, self.epsilon)
+            return prediction.action
+        return epsilon_greedy(key, self.space, prediction.action, self.epsilon)
+
+    def draw(self, key: Array, prediction: Prediction) -> Array:
+        """A sample of the Gaussian before any bounding, or the index of a choice."""
+        _, location, log_std = prediction
+        if log_std is None:
+            return jax.random.categorical(key, location).astype(jnp.int32)
+        return location + jnp.exp(log_std) * jax.random.normal(key, location.shape, location.dtype)
+
+    def action_of(self, draw: Array) -> Array:
+        if isinstance(self.space, Box):
+            return self.space.clip(self.unclipped(draw))
+        return self.space.start + draw
+
+    def log_probability(self, prediction: Prediction, draw: Array) -> Array:
+        """Of a whole draw: the sum over its dimensions or choices."""
+        _, location, log_std = prediction
+        if log_std is not None:
+            score = (draw - location) * jnp.exp(-log_std)
+            return -(0.5 * score**2 + log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
+        chosen = jax.nn.one_hot(draw, location.shape[-1], dtype=bool)
+        return self._over_choices(jnp.where(chosen, jax.nn.log_softmax(location), 0))
+
+    def entropy(self, prediction: Prediction) -> Array:
+        _, location, log_std = prediction
+        if log_std is not None:
+            return (log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+        log_p = jax.nn.log_softmax(location)
+        return -self._over_choices(jnp.exp(log_p) * jnp.where(jnp.isneginf(log_p), 0, log_p))
+
+    def _over_choices(self, table: Array) -> Array:
+        return table.sum(tuple(range(-1 - len(self.space.shape), 0)))
 
 
 def epsilon_greedy(key: Array, space: Discrete, action: Array, epsilon: float | Array) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
@@ -18,6 +19,8 @@ Memory = Any
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "elu": jax.nn.elu,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": jax.nn.gelu,
+    "hardsigmoid": jax.nn.hard_sigmoid,
     "hardswish": jax.nn.hard_swish,
     "hardtanh": jax.nn.hard_tanh,
     "identity": jax.nn.identity,
@@ -34,15 +37,17 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 SPREAD = "spread"  # Parameters under this name shape the noise, never the deterministic action.
 LOG_STD_RANGE = (-20.0, 2.0)
-Spread = Literal["constant", "layer", "gsde"]
+Spread = Literal["constant", "layer", "softplus", "gsde"]
+Convolution = tuple[int, int, int]  # Channels, kernel side and stride.
 
 
 class MLP(nn.Module):
     """Dense layers named `layer_0`, `layer_1`, ...; the last one is linear.
 
     With a `spread`, as many log standard deviations follow the outputs. They are a learned
-    vector ("constant"), a second output layer ("layer"), or the marginal of generalised
-    state-dependent exploration ("gsde").
+    vector ("constant"), a second output layer ("layer"), the same through brax's
+    `log(softplus(x) + 0.001)` ("softplus"), or the marginal of generalised state-dependent
+    exploration ("gsde").
     """
 
     hidden: tuple[int, ...]
@@ -50,31 +55,67 @@ class MLP(nn.Module):
     activation: str = "silu"
     use_bias: bool = True
     spread: Spread | None = None
+    layer_norm: bool = False  # After each activation.
+    soft_limit: float | None = None  # Outputs become `soft_limit * softsign(outputs)`.
+
+    @property
+    def output_layer(self) -> str:
+        return f"layer_{len(self.hidden)}"
 
     @nn.compact
     def __call__(self, inputs: Array) -> Array:
         dense = functools.partial(
             nn.Dense, use_bias=self.use_bias, kernel_init=nn.initializers.glorot_uniform()
         )
-        features = inputs
+        features = self._features(inputs)
         for index, width in enumerate(self.hidden):
             features = ACTIVATIONS[self.activation](dense(width, name=f"layer_{index}")(features))
-        outputs = dense(self.outputs, name=f"layer_{len(self.hidden)}")(features)
+            if self.layer_norm:
+                features = nn.LayerNorm(name=f"norm_{index}")(features)
+        outputs = dense(self.outputs, name=self.output_layer)(features)
+        if self.soft_limit is not None:
+            outputs = self.soft_limit * jax.nn.soft_sign(outputs)
         if self.spread is None:
             return outputs
         return jnp.concatenate([outputs, self._log_std(features)], axis=-1)
 
+    def _features(self, inputs: Array) -> Array:
+        return inputs
+
     def _log_std(self, features: Array) -> Array:
         narrow = nn.initializers.constant(-1.0)
-        if self.spread == "layer":
+        if self.spread in ("layer", "softplus"):
             zeros = nn.initializers.zeros_init()
             layer = nn.Dense(self.outputs, kernel_init=zeros, bias_init=narrow, name=SPREAD)
+            if self.spread == "softplus":
+                return jnp.log(jax.nn.softplus(layer(features)) + 1e-3)
             return jnp.clip(layer(features), *LOG_STD_RANGE)
         if self.spread == "gsde":
             log_std = self.param(SPREAD, narrow, (features.shape[-1], self.outputs), jnp.float32)
             return 0.5 * jnp.log(features**2 @ jnp.exp(2 * log_std) + 1e-6)
         log_std = self.param(SPREAD, narrow, (self.outputs,), jnp.float32)
         return jnp.broadcast_to(log_std, (*features.shape[:-1], self.outputs))
+
+
+class CNN(MLP):
+    """An MLP behind unpadded convolutions named `conv_0`, `conv_1`, ...
+
+    The flat input starts with an array of shape `image`; anything after it joins the dense layers.
+    """
+
+    image: Shape = ()
+    convolutions: tuple[Convolution, ...] = ()
+    channels_first: bool = False
+
+    def _features(self, inputs: Array) -> Array:
+        pixels, rest = jnp.split(inputs, [math.prod(self.image)], axis=-1)
+        maps = pixels.reshape(-1, *self.image)
+        if self.channels_first:
+            maps = jnp.moveaxis(maps, 1, -1)
+        for index, (channels, side, stride) in enumerate(self.convolutions):
+            layer = nn.Conv(channels, (side, side), stride, "VALID", name=f"conv_{index}")
+            maps = ACTIVATIONS[self.activation](layer(maps))
+        return jnp.concatenate([maps.reshape(*inputs.shape[:-1], -1), rest], axis=-1)
 
 
 class Network(Protocol):

@@ -52,8 +52,16 @@ class Moments(NamedTuple):
             variance=(1 - share) * (self.variance + share * shift**2) + share * variance,
         )
 
+    def pooled(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> Self:
+        """Shared along `axes` of inputs of that `shape`, such as the positions in an image."""
+        means, variances = self.mean.reshape(shape), self.variance.reshape(shape)
+        mean = means.mean(axes, keepdims=True)
+        variance = (variances + jnp.square(means - mean)).mean(axes, keepdims=True)
+        mean, variance = (jnp.broadcast_to(x, shape).ravel() for x in (mean, variance))
+        return self._replace(mean=mean, variance=variance)
+
     def normalizer(self, limit: float = 10.0) -> Normalizer:
         """An input that varies by no more than rounding is centred but not magnified."""
-        std = jnp.sqrt(self.variance)
+        std = jnp.sqrt(self.variance * self.weight / jnp.maximum(self.weight - 1, 1))
         scale = 1 / jnp.where(std > 1e-5 * jnp.abs(self.mean) + 1e-12, std, 1 + jnp.abs(self.mean))
         return Normalizer(self.mean, scale, jnp.zeros_like(scale), jnp.asarray(limit, jnp.float32))

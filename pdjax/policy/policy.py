@@ -50,7 +50,9 @@ class Policy(struct.PyTreeNode):
         return self.network.initial_memory(tuple(batch_shape))
 
     def predict(self, obs: Observation, memory: Memory = ()) -> tuple[Prediction, Memory]:
-        inputs = self.observation_space.flatten(obs)
+        return self.predict_flat(self.observation_space.flatten(obs), memory)
+
+    def predict_flat(self, inputs: Array, memory: Memory = ()) -> tuple[Prediction, Memory]:
         if self.normalizer is not None:
             inputs = self.normalizer(inputs)
         # Accelerators round float32 products by default, which changes actions.

@@ -68,6 +68,11 @@ class Box:
         value = jnp.asarray(value, jnp.float32)
         return value.reshape(*_batch_shape(value, self.shape), self.size)
 
+    def to_unit(self, flat: Array) -> Array:
+        """Flat values in units that put the bounds at -1 and 1."""
+        center, radius = (np.broadcast_to(x, flat.shape) for x in self.center_and_radius)
+        return (flat - center) / radius
+
     def sample(self, key: Array, batch_shape: Shape = ()) -> Array:
         """Uniform within the bounds, or within [-1, 1] where there are none."""
         center, radius = self.center_and_radius
@@ -114,12 +119,18 @@ class Discrete:
         gathered = flat[..., np.cumsum(self.valid).reshape(self.valid.shape) - 1]
         return jnp.where(np.broadcast_to(self.valid, gathered.shape), gathered, -jnp.inf)
 
+    def untable(self, table: Array) -> Array:
+        """The inverse of `table`."""
+        if not self.shape:
+            return table
+        return table.reshape(*table.shape[:-2], self.valid.size)[..., np.flatnonzero(self.valid)]
+
     def flatten(self, value: Observation) -> Array:
         """One-hot codes, side by side."""
         value = jnp.asarray(value)
-        batch_shape = _batch_shape(value, self.shape)
+        _batch_shape(value, self.shape)
         codes = jax.nn.one_hot(value - self.start, self.valid.shape[-1], dtype=jnp.float32)
-        return codes.reshape(*batch_shape, self.valid.size)[..., np.flatnonzero(self.valid)]
+        return self.untable(codes)
 
     def sample(self, key: Array, batch_shape: Shape = ()) -> Array:
         counts = np.broadcast_to(self.count, (*batch_shape, *self.shape))

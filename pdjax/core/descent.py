@@ -1,0 +1,58 @@
+"""Gradient steps, and undoing a round of them that diverged."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from pdjax.core.soap import scale_by_soap
+from pdjax.policy.networks import Params
+
+OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {
+    "adam": lambda: optax.flatten(optax.scale_by_adam(eps=1e-12)),  # Flat compiles faster.
+    "soap": scale_by_soap,
+}
+Tree = TypeVar("Tree")
+
+
+class Trainee(NamedTuple):
+    params: Params
+    opt_state: optax.OptState
+
+
+class Descent:
+    """Both optimisers ignore the scale of a loss, so a rate is a distance in weight space."""
+
+    def __init__(self, optimizer: str) -> None:
+        self._optimizer = OPTIMIZERS[optimizer]()
+
+    def start(self, params: Params) -> Trainee:
+        return Trainee(params, self._optimizer.init(params))
+
+    def step(
+        self, trainee: Trainee, loss_fn: Callable[[Params], Any], rate: Any, has_aux: bool = False
+    ) -> tuple[Trainee, Any]:
+        """One step, and what `loss_fn` gave. `rate` is a number, or a prefix tree of them."""
+        output, gradients = jax.value_and_grad(loss_fn, has_aux=has_aux)(trainee.params)
+        steps, opt_state = self._optimizer.update(gradients, trainee.opt_state)
+        rates = jax.tree.broadcast(rate, trainee.params)
+        params = jax.tree.map(
+            lambda p, s, r: (p - r * s).astype(p.dtype), trainee.params, steps, rates
+        )
+        return Trainee(params, opt_state), output
+
+
+def unless_diverged(before: Tree, after: Tree, params: Params, loss: Array) -> tuple[Tree, Array]:
+    """`after` and `loss`; or `before` and NaN, if the loss or any of `params` is not finite."""
+    finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves((params, loss))]))
+    return jax.lax.cond(
+        finite.all(), lambda: (after, loss), lambda: (before, jnp.full_like(loss, jnp.nan))
+    )
+
+
+def polyak(target: Tree, online: Tree, tau: float | Array) -> Tree:
+    moved: Tree = jax.tree.map(lambda t, o: (t + tau * (o - t)).astype(t.dtype), target, online)
+    return moved

@@ -1,0 +1,44 @@
+"""Refusing a learner whose arrays cannot fit on the device, before anything is compiled."""
+
+import jax
+import psutil
+
+from pdjax.core.store import row_bytes
+from pdjax.envs.base import Env
+from pdjax.errors import InputError
+from pdjax.rl.config import GASILConfig, LearnerConfig, OffPolicyConfig
+from pdjax.rl.off_policy import example_transition, replay_capacity
+
+_USABLE_SHARE = 0.75  # The rest is for networks, physics and the program itself.
+
+
+def device_bytes() -> int:
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return int(statistics.get("bytes_limit", psutil.virtual_memory().total))
+
+
+def check_fits(config: LearnerConfig, env: Env) -> None:
+    example = example_transition(env.observation_space.size, env.action_space.size)
+    row, room = row_bytes(example), int(_USABLE_SHARE * device_bytes())
+    rows = 3 * config.samples_per_round  # Raw, cleaned and normalised.
+    if isinstance(config, GASILConfig):
+        steps = min(config.kept_steps, env.max_episode_steps)
+        rows += steps * (config.best_episodes + config.num_envs)
+    if rows * row > room:
+        raise InputError(
+            f"A round needs {_size(rows * row)}, and the device has room for {_size(room)}. "
+            "Lower num_envs or steps_per_round, or for gasil, best_episodes or kept_steps."
+        )
+    if isinstance(config, OffPolicyConfig):
+        capacity, fitting = replay_capacity(config, example), room // row - rows
+        if capacity > fitting:
+            raise InputError(
+                f"A replay of {capacity:,} transitions needs {_size(capacity * row)}, and the "
+                f"device has room for {_size(room)}. Set capacity to {fitting:,} or less."
+            )
+        if capacity >= 2**31:
+            raise InputError(f"A replay holds under {2**31:,} transitions. Lower capacity.")
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:,.1f} GiB"

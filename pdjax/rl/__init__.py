@@ -1,0 +1,1 @@
+"""Reinforcement learners, as pure `(init, step)` pairs."""

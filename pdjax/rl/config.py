@@ -1,0 +1,234 @@
+"""Settings of the reinforcement learners. Action noise is in units of half the action range."""
+
+from typing import ClassVar
+
+from pdjax.core.config import MAX_DEPTH, MAX_WIDTH, Config, require_widths, static
+from pdjax.errors import (
+    InputError,
+    require_between,
+    require_choice,
+    require_count,
+    require_flag,
+    require_positive,
+)
+from pdjax.policy.networks import Convolution
+
+
+class LearnerConfig(Config):
+    name: ClassVar[str]
+
+    critic_hidden: tuple[int, ...] = static((64, 64))
+    convolutions: tuple[Convolution, ...] | None = static(None)  # By default, suited to the image.
+    critic_learning_rate: float = 3e-3
+    gamma: float = 0.99
+    critic_warmup: int | None = static(None)  # Samples before the actor learns; with init, 8,192.
+    patience: int | None = static(8)
+
+    @property
+    def rounds(self) -> int:
+        return self.max_samples // self.samples_per_round
+
+    def updates_after(self, rounds: int) -> int:
+        raise NotImplementedError
+
+    def rounds_for(self, samples: int) -> int:
+        return -(-samples // self.samples_per_round)
+
+    def critic_only_rounds(self, continuing: bool) -> int:
+        default = 8192 if continuing else 0
+        return self.rounds_for(default if self.critic_warmup is None else self.critic_warmup)
+
+    def _check(self) -> None:
+        super()._check()
+        require_widths("critic_hidden", self.critic_hidden)
+        require_positive("critic_learning_rate", self.critic_learning_rate)
+        require_between("gamma", self.gamma, most=1)
+        if self.critic_warmup is not None:
+            require_count("critic_warmup", self.critic_warmup, least=0)
+        layers = () if self.convolutions is None else self.convolutions
+        if not isinstance(layers, tuple) or not all(
+            isinstance(layer, tuple) and len(layer) == 3 for layer in layers
+        ):
+            raise InputError(
+                "convolutions must list (channels, kernel side, stride) for each layer, as in "
+                f"[(16, 3, 1)], not {layers!r}."
+            )
+        require_count("The number of convolutions", len(layers), 0, MAX_DEPTH)
+        for size in sum(layers, ()):
+            require_count("Each size of a convolution", size, most=MAX_WIDTH)
+
+
+class PPOConfig(LearnerConfig):
+    """Each round's samples are used `epochs` times. Rates fall to zero at `max_samples`."""
+
+    name: ClassVar[str] = "ppo"
+
+    activation: str = static("tanh")
+    learning_rate: float = 2e-3
+    num_envs: int = static(32)
+    steps_per_round: int = static(64)
+    batch_size: int = static(512)
+    epochs: int = static(4)
+    gae_lambda: float = 0.95
+    clip: float = 0.2
+    entropy_weight: float = 0.0
+    initial_std: float | None = None  # By default 0.6; with init, its own, or else 0.2.
+    final_std: float | None = None  # If given, the std is not learned but shrinks to this.
+    baseline: bool = static(True)  # Without one there is no critic.
+    max_samples: int = static(4_000_000)
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return -(-self.samples_per_round // self.batch_size)
+
+    def updates_after(self, rounds: int) -> int:
+        return rounds * self.epochs * self.batches_per_epoch
+
+    def _check(self) -> None:
+        super()._check()
+        require_count("epochs", self.epochs, most=1000)
+        require_count("Rows per round", self.epochs * self.samples_per_round, most=2**26)
+        require_between("gae_lambda", self.gae_lambda, most=1)
+        require_positive("clip", self.clip)
+        require_between("entropy_weight", self.entropy_weight)
+        require_flag("baseline", self.baseline)
+        for name in ("initial_std", "final_std"):
+            if getattr(self, name) is not None:
+                require_positive(name, getattr(self, name))
+
+
+class PGConfig(PPOConfig):
+    """REINFORCE: one step a round on whole returns, where the ratio is 1 and nothing clips."""
+
+    name: ClassVar[str] = "pg"
+
+    optimizer: str = static("adam")
+    learning_rate: float = 5e-3
+    critic_learning_rate: float = 1e-2
+    num_envs: int = static(8)
+    steps_per_round: int = static(256)
+    batch_size: int = static(65_536)
+    epochs: int = static(1)
+    gae_lambda: float = 1.0
+
+
+class GASILConfig(PPOConfig):
+    """PPO with a bonus for acting as in the best episodes so far."""
+
+    name: ClassVar[str] = "gasil"
+
+    imitation_weight: float = 0.5  # In units of the mean size of the task's rewards.
+    best_episodes: int = static(10)
+    kept_steps: int = static(1000)  # Of a longer episode, only the end is kept.
+    discriminator_updates: int = static(8)
+    discriminator_learning_rate: float = 1e-3
+
+    def _check(self) -> None:
+        super()._check()
+        require_between("imitation_weight", self.imitation_weight)
+        require_positive("discriminator_learning_rate", self.discriminator_learning_rate)
+        for name in ("best_episodes", "kept_steps", "discriminator_updates"):
+            require_count(name, getattr(self, name), most=65_536)
+
+
+class OffPolicyConfig(LearnerConfig):
+    """Each round adds to the replay, then makes `updates_per_round` updates from it."""
+
+    activation: str = static("relu")
+    batch_size: int = static(128)
+    num_envs: int = static(16)
+    steps_per_round: int = static(16)
+    updates_per_round: int = static(32)
+    capacity: int | None = static(None)  # Transitions. By default 500,000, or 512 MiB of them.
+    random_samples: int = static(1024)  # Actions are uniform at first, unless there is an init.
+    n_step: int = static(3)  # Rewards summed before the bootstrap.
+    tau: float = 0.05  # How far target networks move at each update.
+
+    @property
+    def first_learning_round(self) -> int:
+        return max(self.rounds_for(self.random_samples) - 1, 0)
+
+    def updates_after(self, rounds: int) -> int:
+        return max(rounds - self.first_learning_round, 0) * self.updates_per_round
+
+    def _check(self) -> None:
+        super()._check()
+        require_count("updates_per_round", self.updates_per_round, most=65_536)
+        require_count("random_samples", self.random_samples, least=0)
+        require_count("n_step", self.n_step, most=self.steps_per_round)
+        require_positive("tau", self.tau, most=1)
+        if self.capacity is not None:  # The device's memory is the upper limit.
+            require_count("capacity", self.capacity, self.samples_per_round, most=2**63 - 1)
+
+
+class EpsilonGreedyConfig(OffPolicyConfig):
+    final_epsilon: float = 0.05
+    exploration_samples: int = static(20_000)  # Over which epsilon falls from 1.
+
+    def _check(self) -> None:
+        super()._check()
+        require_between("final_epsilon", self.final_epsilon, most=1)
+        require_count("exploration_samples", self.exploration_samples)
+
+
+class DQNConfig(EpsilonGreedyConfig):
+    """The policy is the Q-network, so the critic's options do not apply."""
+
+    name: ClassVar[str] = "dqn"
+
+    double: bool = static(True)
+
+    def _check(self) -> None:
+        super()._check()
+        require_flag("double", self.double)
+
+
+class TD3FamilyConfig(OffPolicyConfig):
+    critics: int = static(2)
+    policy_delay: int = static(2)  # Critic updates for each update of the actor.
+
+    def _check(self) -> None:
+        super()._check()
+        require_count("critics", self.critics, most=16)
+        require_count("policy_delay", self.policy_delay)
+
+
+class TD3Config(TD3FamilyConfig):
+    name: ClassVar[str] = "td3"
+
+    noise: str = static("gaussian")  # Or "ou": x <- 0.85 x + 0.2 N(0, 1), from 0 in each episode.
+    noise_scale: float = 0.3
+    target_noise: float = 0.2
+    target_noise_clip: float = 0.5
+
+    def _check(self) -> None:
+        super()._check()
+        require_choice("noise", self.noise, ("gaussian", "ou"))
+        for name in ("noise_scale", "target_noise", "target_noise_clip"):
+            require_between(name, getattr(self, name))
+
+
+class DDPGConfig(TD3Config):
+    name: ClassVar[str] = "ddpg"
+
+    critics: int = static(1)
+    policy_delay: int = static(1)
+    target_noise: float = 0.0
+
+
+class GumbelTD3Config(TD3FamilyConfig, EpsilonGreedyConfig):
+    name: ClassVar[str] = "gumbel_td3"
+
+
+class SACConfig(TD3FamilyConfig):
+    name: ClassVar[str] = "sac"
+
+    target_entropy: float = -1.0  # For each action dimension, with the bounds at -1 and 1.
+    initial_temperature: float = 0.3  # In units of the size of the task's rewards.
+    temperature_learning_rate: float = 3e-3
+
+    def _check(self) -> None:
+        super()._check()
+        require_between("target_entropy", self.target_entropy, least=-20, most=0.69)
+        require_positive("initial_temperature", self.initial_temperature)
+        require_between("temperature_learning_rate", self.temperature_learning_rate)

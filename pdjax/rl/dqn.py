@@ -1,0 +1,55 @@
+"""Deep Q-learning, with double Q-learning by default."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.core.algorithm import Algorithm
+from pdjax.core.descent import Descent, polyak
+from pdjax.core.returns import td_target
+from pdjax.envs.base import Env
+from pdjax.policy.heads import Head
+from pdjax.policy.networks import Params
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Discrete
+from pdjax.rl.config import DQNConfig
+from pdjax.rl.exploration import epsilon_explorer
+from pdjax.rl.networks import Networks, built_in, value_rates
+from pdjax.rl.off_policy import Agent, Context, Rule, Transitions, off_policy
+
+_SAMPLING_EPSILON = 0.05  # Of the finished policy, when it is asked to sample.
+
+
+def next_q_value(target_q: Array, choosing_q: Array) -> Array:
+    """The target network's value of the action that `choosing_q` prefers."""
+    return jnp.take_along_axis(target_q, choosing_q.argmax(-1, keepdims=True), axis=-1)[..., 0]
+
+
+def dqn(env: Env, config: DQNConfig, networks: Networks) -> Algorithm:
+    assert isinstance(env.action_space, Discrete)
+    head = Head(env.action_space, "q_values", epsilon=_SAMPLING_EPSILON)
+    descent = Descent(config.optimizer)
+
+    def init(key: Array) -> tuple[Policy, Agent]:
+        policy = networks.policy(key, head, layer_norm=True)
+        return policy, Agent(descent.start(policy.params), None, policy.params)
+
+    def update(
+        key: Array, agent: Agent, batch: Transitions, context: Context, count: Array
+    ) -> tuple[Agent, Array]:
+        target_q = choosing_q = context.predict(agent.targets, batch.next_inputs).location
+        if config.double:
+            choosing_q = context.predict(agent.actor.params, batch.next_inputs).location
+        target = td_target(batch.reward, batch.discount, next_q_value(target_q, choosing_q)[None])
+
+        def loss_fn(params: Params) -> Array:
+            taken = (context.predict(params, batch.inputs).location * batch.action).sum(-1)
+            return jnp.square((taken - target) / context.value_size).mean()
+
+        rate = config.learning_rate
+        if module := built_in(context.policy):
+            rate = value_rates(module, agent.actor.params, rate, context.value_size)
+        actor, loss = descent.step(agent.actor, loss_fn, rate)
+        return Agent(actor, None, polyak(agent.targets, actor.params, config.tau)), loss
+
+    explorer = epsilon_explorer(env.action_space, config, networks.init is not None)
+    return off_policy(env, config, networks, Rule(init, explorer, update))

@@ -1,0 +1,79 @@
+"""Collecting a round of experience, with its statistics, for any learner."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.core.algorithm import Metrics
+from pdjax.core.rollout import Actor, RolloutState, unroll
+from pdjax.envs.base import Env, select
+from pdjax.policy.networks import Memory
+from pdjax.policy.normalizer import Moments
+from pdjax.policy.spaces import ActionSpace, Box, Space
+
+
+class Experience(NamedTuple):
+    """Finite `[steps, environments, ...]` arrays. Inputs are flat, and not normalised."""
+
+    inputs: Array
+    next_inputs: Array  # From before any reset.
+    action: Array
+    extras: Any
+    reward: Array
+    terminated: Array
+    done: Array
+    valid: Array  # A step with a NaN or infinity is all zeros, and ends its episode.
+
+    @property
+    def cut(self) -> Array:
+        """Where a sum of rewards has to stop: at an episode's end, or before a faulty step."""
+        return self.done.at[:-1].set(self.done[:-1] | ~self.valid[1:])
+
+
+class Collector(NamedTuple):
+    rollout: RolloutState
+    inputs: Moments
+    earned: Array  # By each running episode.
+
+    @classmethod
+    def start(cls, key: Array, env: Env, space: Space, count: int, memory: Memory = ()) -> Self:
+        rollout = RolloutState.before_start(env, jax.random.split(key, count), memory)
+        return cls(rollout, Moments.empty(space.size), jnp.zeros(count, jnp.float32))
+
+    def collect(
+        self, key: Array, actor: Actor, env: Env, space: Space, steps: int
+    ) -> tuple[Self, Experience, Metrics]:
+        """The metrics count `faulty` samples and finished `episodes`, and sum their `returns`."""
+        rollout, (obs, action, step, extras) = unroll(key, actor, env, self.rollout, steps)
+        valid = ~step.faulty
+        arrays = space.flatten(obs), space.flatten(step.final_obs), action, extras
+        inputs, next_inputs, action, extras = select(
+            valid, arrays, jax.tree.map(jnp.zeros_like, arrays)
+        )
+        experience = Experience(
+            inputs, next_inputs, action, extras, step.reward, step.terminated, step.done, valid
+        )
+        # Whatever came after an environment's last finished episode is still being earned.
+        finished = jax.lax.cummax(step.done.astype(jnp.int32), reverse=True) > 0
+        carried = jnp.where(finished[0], 0, self.earned)
+        earned = carried + step.reward.sum(0, where=~finished)
+        metrics = {
+            "faulty": step.faulty.sum(),
+            "episodes": step.done.sum(),
+            "returns": (self.earned - carried).sum() + step.reward.sum(where=finished),
+        }
+        moments = self.inputs.update(*rows((inputs, valid)))
+        return self._replace(rollout=rollout, inputs=moments, earned=earned), experience, metrics
+
+
+def rows(tree: Any) -> Any:
+    """Merge the axes of time and environments."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
+def action_features(space: ActionSpace, action: Array) -> Array:
+    """Actions as a network reads them: one-hot, or flat with the bounds at -1 and 1."""
+    flat = space.flatten(action)
+    return space.to_unit(flat) if isinstance(space, Box) else flat

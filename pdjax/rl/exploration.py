@@ -1,0 +1,53 @@
+"""How off-policy learners stray from their policy while they collect."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.core.rollout import Actor
+from pdjax.policy.heads import epsilon_greedy
+from pdjax.policy.networks import Memory
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box, Discrete, Observation
+from pdjax.rl.config import EpsilonGreedyConfig, TD3Config
+
+Explorer = Callable[[Policy, Array], Actor]  # Also given the count of samples so far.
+
+
+def epsilon_explorer(space: Discrete, config: EpsilonGreedyConfig, continuing: bool) -> Explorer:
+    """Epsilon falls linearly with the count of samples. A continued policy starts at the end."""
+
+    def explorer(policy: Policy, samples: Array) -> Actor:
+        remaining = 0 if continuing else jnp.maximum(1 - samples / config.exploration_samples, 0)
+        epsilon = config.final_epsilon + (1 - config.final_epsilon) * remaining
+
+        def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, None]:
+            return epsilon_greedy(key, space, policy.act(obs), epsilon), memory, None
+
+        return Actor(act, ())
+
+    return explorer
+
+
+def ornstein_uhlenbeck(noise: Array, normal: Array) -> Array:
+    return 0.85 * noise + 0.2 * normal
+
+
+def noisy_explorer(space: Box, config: TD3Config) -> Explorer:
+    """The noise is the actor's memory, so it is per environment and restarts with each episode."""
+    shape = config.num_envs, space.size
+    radius = np.broadcast_to(space.center_and_radius[1], shape)
+
+    def explorer(policy: Policy, samples: Array) -> Actor:
+        def act(key: Array, obs: Observation, noise: Array) -> tuple[Array, Array, None]:
+            normal = jax.random.normal(key, shape, jnp.float32)
+            noise = ornstein_uhlenbeck(noise, normal) if config.noise == "ou" else normal
+            shift = (config.noise_scale * noise * radius).astype(jnp.float32)
+            return space.clip(space.flatten(policy.act(obs)) + shift), noise, None
+
+        return Actor(act, jnp.zeros(shape, jnp.float32))
+
+    return explorer

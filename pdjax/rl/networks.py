@@ -1,0 +1,156 @@
+"""The policy that a learner starts from, and its critics."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.envs.base import Env
+from pdjax.errors import InputError
+from pdjax.policy.heads import Head
+from pdjax.policy.networks import CNN, MLP, SPREAD, FeedForward, Params, Spread
+from pdjax.policy.normalizer import Moments, Normalizer
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box, Space
+from pdjax.rl.config import LearnerConfig
+
+_SMALL_IMAGE, _LARGE_IMAGE = ((16, 3, 1),), ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+
+
+class Networks:
+    """Builds a learner's networks for one task. `init` is a policy to continue from."""
+
+    def __init__(self, env: Env, config: LearnerConfig, init: Policy | None) -> None:
+        if init is not None and not isinstance(init.network, FeedForward):
+            raise InputError(
+                "init is a wrapped function, which has no weights to train. "
+                "Distil it first, and pass the student."
+            )
+        self._env, self._config, self.init = env, config, init
+        self.space = env.observation_space if init is None else init.observation_space
+        self.default_std = 0.6 if init is None else 0.2
+        self._image = _image_fields(self.space, config)
+
+    def dense(self, hidden: tuple[int, ...], outputs: int, **fields: Any) -> MLP:
+        module = CNN if self._image else MLP
+        return module(hidden, outputs, self._config.activation, **self._image, **fields)
+
+    def normalizer(self, inputs: Moments) -> Normalizer:
+        if self._image:  # A convolution needs the same units at every position.
+            positions = (1, 2) if self._image["channels_first"] else (0, 1)
+            inputs = inputs.pooled(self._image["image"], positions)
+        return inputs.normalizer()
+
+    def refitted(self, policy: Policy, inputs: Moments) -> Policy:
+        """A continued policy keeps its normaliser, since its weights were trained behind it."""
+        return policy if self.init else policy.replace(normalizer=self.normalizer(inputs))
+
+    def policy(
+        self, key: Array, head: Head, spread: Spread | None = None, std: Any = None, **fields: Any
+    ) -> Policy:
+        """`init` made to offer what `head` does, or else a new policy that is close to neutral.
+
+        `std` restarts a Gaussian at that width; otherwise `init` keeps any that it has.
+        """
+        if self.init is not None:
+            return self._continued(self.init, head, std)
+        config, size = self._config, self.space.size
+        if config.network is not None:
+            if std is not None:
+                raise InputError("A network of your own sets its own std. Leave the std out.")
+            network = config.own_network(size, head)
+            params = network.init(key, size)
+        else:
+            module = self.dense(config.hidden, head.space.size, spread=spread, **fields)
+            network = FeedForward(module)
+            params = silenced(module, network.init(key, size))
+            if spread == "constant":
+                params[SPREAD] = log_stds(head, self.default_std if std is None else std)
+        normalizer = self.normalizer(Moments.empty(size))
+        return Policy(params, normalizer, network, head, self.space, self._env.task)
+
+    def _continued(self, init: Policy, wanted: Head, std: Any) -> Policy:
+        head = dataclasses.replace(init.head, kind=wanted.kind, epsilon=wanted.epsilon)
+        policy = init.replace(head=head, task=self._env.task)
+        was_gaussian, gaussian = init.head.kind == "gaussian", wanted.kind == "gaussian"
+        if was_gaussian == gaussian and std is None:
+            return policy
+        module = built_in(init)
+        if module is None:
+            raise InputError(
+                f"init is a {init.offers} policy on a network of your own, and {self._config.name} "
+                f"needs to make it {wanted.kind} or to set its std. Distil it into a built-in "
+                "network first, and pass the student."
+            )
+        params = {name: layer for name, layer in init.params.items() if name != SPREAD}
+        if gaussian:
+            params[SPREAD] = log_stds(head, self.default_std if std is None else std)
+        network = FeedForward(module.clone(spread="constant" if gaussian else None))
+        return policy.replace(params=params, network=network)
+
+
+def built_in(policy: Policy) -> MLP | None:
+    module = getattr(policy.network, "module", None)
+    return module if isinstance(module, MLP) else None
+
+
+def log_stds(head: Head, std: Any) -> Array:
+    """The `constant` spread for a std in units of half the action range."""
+    assert isinstance(head.space, Box)
+    radius = head.space.center_and_radius[1] if head.bounding == "clip" else 1
+    return jnp.log(std * radius * jnp.ones(head.space.size)).astype(jnp.float32)
+
+
+def silenced(module: MLP, params: Params) -> Params:
+    return params | {module.output_layer: jax.tree.map(jnp.zeros_like, params[module.output_layer])}
+
+
+def value_rates(module: MLP, params: Params, rate: Any, scale: Array) -> Params:
+    """Rates for a network whose outputs are about `scale` in size.
+
+    A faster output layer learns as if rewards had been divided by `scale`, but values stay in
+    the task's units and are not disturbed when the scale changes.
+    """
+    return {name: rate * scale if name == module.output_layer else rate for name in params}
+
+
+class Critics:
+    """Like networks that each give one value for a row of normalised inputs."""
+
+    def __init__(self, module: MLP, count: int = 1) -> None:
+        self._module, self._network, self._count = module, FeedForward(module), count
+
+    def init(self, key: Array, input_size: int) -> list[Params]:
+        keys = jax.random.split(key, self._count)
+        stacked = jax.vmap(lambda key: self._network.init(key, input_size))(keys)
+        members = (jax.tree.map(lambda x, i=i: x[i], stacked) for i in range(self._count))
+        return [silenced(self._module, params) for params in members]
+
+    def __call__(self, params: list[Params], *inputs: Array) -> Array:
+        """`[critics, ...]` values."""
+        joined = jnp.concatenate(inputs, axis=-1)
+        return jnp.stack([self._network.apply(each, joined, ())[0][..., 0] for each in params])
+
+    def rates(self, params: list[Params], rate: Any, scale: Array) -> list[Params]:
+        return [value_rates(self._module, each, rate, scale) for each in params]
+
+
+def _image_fields(space: Space, config: LearnerConfig) -> dict[str, Any]:
+    """The fields that make a CNN of an MLP, or none if the observation is to be read flat."""
+    if not isinstance(space, Box) or len(space.shape) != 3:
+        if config.convolutions:
+            raise InputError(f"Convolutions need images of rank 3, not {space}. Leave them out.")
+        return {}
+    channels_first = space.shape[0] < min(space.shape[1:]) and space.shape[2] > 16
+    side = min(space.shape[1:] if channels_first else space.shape[:2])
+    convolutions = config.convolutions
+    if convolutions is None:
+        convolutions = _LARGE_IMAGE if side >= 36 else _SMALL_IMAGE if side >= 3 else ()
+    for _, kernel, stride in convolutions:
+        if kernel > side:
+            raise InputError(f"{convolutions} leave nothing of {space} images. Use smaller ones.")
+        side = (side - kernel) // stride + 1
+    fields = {"image": space.shape, "convolutions": convolutions, "channels_first": channels_first}
+    return fields if convolutions else {}

@@ -1,0 +1,166 @@
+"""The loop that DQN, the TD3 family and SAC share: act, add to the replay, update from it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.core.algorithm import Algorithm, Metrics
+from pdjax.core.descent import Trainee, unless_diverged
+from pdjax.core.returns import look_ahead
+from pdjax.core.rollout import Actor
+from pdjax.core.store import Store, row_bytes
+from pdjax.envs.base import Env
+from pdjax.policy.heads import Prediction
+from pdjax.policy.networks import Memory, Params
+from pdjax.policy.normalizer import Moments, Normalizer
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Observation
+from pdjax.rl.config import OffPolicyConfig
+from pdjax.rl.experience import Collector, action_features, rows
+from pdjax.rl.exploration import Explorer
+from pdjax.rl.networks import Networks
+
+_CAPACITY, _REPLAY_BYTES = 500_000, 512 * 2**20
+
+
+class Transitions(NamedTuple):
+    inputs: Array
+    action: Array  # As a network reads it.
+    reward: Array  # The discounted sum up to `next_inputs`.
+    discount: Array  # Of the value of `next_inputs`; 0 after a termination.
+    next_inputs: Array
+
+
+class Agent(NamedTuple):
+    """All that an update changes."""
+
+    actor: Trainee
+    critics: Trainee | None
+    targets: Any
+    log_temperature: Array | None = None
+
+
+class Context(NamedTuple):
+    """What holds for a whole round of updates."""
+
+    policy: Policy
+    normalizer: Normalizer  # For critics.
+    reward_size: Array
+    value_size: Array
+    actor_learns: Array
+
+    def predict(self, params: Params, inputs: Array) -> Prediction:
+        return self.policy.replace(params=params).predict_flat(inputs)[0]
+
+
+class Rule(NamedTuple):
+    """What one algorithm brings to the loop."""
+
+    init: Callable[[Array], tuple[Policy, Agent]]
+    explorer: Explorer
+    update: Callable[[Array, Agent, Transitions, Context, Array], tuple[Agent, Array]]
+
+
+class OffPolicyState(NamedTuple):
+    policy: Policy
+    agent: Agent
+    collector: Collector
+    replay: Store
+    rewards: Moments
+    round: Array
+
+
+def example_transition(input_size: int, action_size: int) -> Transitions:
+    shapes = (1, input_size), (1, action_size), (1,), (1,), (1, input_size)
+    return Transitions._make(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+
+
+def replay_capacity(config: OffPolicyConfig, example: Transitions) -> int:
+    fitting = min(_CAPACITY, _REPLAY_BYTES // row_bytes(example))
+    return config.capacity or max(fitting, config.samples_per_round)
+
+
+def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule) -> Algorithm:
+    space, continuing = networks.space, networks.init is not None
+    filling_rounds = config.rounds_for(config.random_samples)
+    first_learning_round = config.first_learning_round
+    first_actor_round = first_learning_round + config.critic_only_rounds(continuing)
+
+    def init(key: Array) -> OffPolicyState:
+        agent_key, env_key = jax.random.split(key)
+        policy, agent = rule.init(agent_key)
+        noise = rule.explorer(policy, jnp.zeros(())).initial_memory
+        example = example_transition(space.size, env.action_space.size)
+        return OffPolicyState(
+            policy=policy,
+            agent=agent,
+            collector=Collector.start(env_key, env, space, config.num_envs, noise),
+            replay=Store.empty(example, replay_capacity(config, example)),
+            rewards=Moments.empty(1),
+            round=jnp.int32(0),
+        )
+
+    def behaviour(state: OffPolicyState) -> Actor:
+        explorer = rule.explorer(state.policy, state.round * float(config.samples_per_round))
+
+        def act(key: Array, obs: Observation, noise: Memory) -> tuple[Array, Memory, None]:
+            action, noise, _ = explorer.act(key, obs, noise)
+            uniform = env.action_space.sample(key, (config.num_envs,))  # Only one of them is used.
+            return jnp.where(state.round < filling_rounds, uniform, action), noise, None
+
+        return explorer if continuing else Actor(act, explorer.initial_memory)
+
+    def collect(key: Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+        collector, seen, metrics = state.collector.collect(
+            key, behaviour(state), env, space, config.steps_per_round
+        )
+        ahead = look_ahead(seen.reward, seen.terminated, seen.cut, config.gamma, config.n_step)
+        transitions = Transitions(
+            inputs=seen.inputs,
+            action=action_features(env.action_space, seen.action),
+            reward=ahead.reward,
+            discount=ahead.discount,
+            next_inputs=seen.next_inputs[ahead.last, jnp.arange(config.num_envs)[None]],
+        )
+        return state._replace(
+            policy=networks.refitted(state.policy, collector.inputs),
+            collector=collector,
+            replay=state.replay.add(*rows((transitions, seen.valid))),
+            rewards=state.rewards.update(*rows((seen.reward[..., None], seen.valid))),
+        ), metrics
+
+    def learn(key: Array, state: OffPolicyState) -> tuple[Agent, Array]:
+        reward_size = jnp.sqrt(state.rewards.variance + jnp.square(state.rewards.mean))[0] + 1e-8
+        horizon = 1 / jnp.maximum(1 - config.gamma, 1 / env.max_episode_steps)
+        context = Context(
+            policy=state.policy,
+            normalizer=networks.normalizer(state.collector.inputs),
+            reward_size=reward_size,
+            value_size=reward_size * jnp.sqrt(horizon).astype(jnp.float32),
+            actor_learns=state.round >= first_actor_round,
+        )
+        earlier = (state.round - first_learning_round) * config.updates_per_round
+
+        def update(index: Array, carry: tuple[Agent, Array]) -> tuple[Agent, Array]:
+            rows_key, update_key = jax.random.split(jax.random.fold_in(key, index))
+            batch = state.replay.take(state.replay.draw_indices(rows_key, (config.batch_size,)))
+            agent, loss = rule.update(update_key, carry[0], batch, context, earlier + index)
+            return agent, carry[1] + (loss / config.updates_per_round).astype(jnp.float32)
+
+        updates = jnp.where(state.round >= first_learning_round, config.updates_per_round, 0)
+        agent, loss = jax.lax.fori_loop(0, updates, update, (state.agent, jnp.float32(0)))
+        return unless_diverged(state.agent, agent, agent.actor.params, loss)
+
+    @jax.default_matmul_precision("highest")
+    def step(key: Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+        collect_key, learn_key = jax.random.split(key)
+        state, metrics = collect(collect_key, state)
+        agent, loss = learn(learn_key, state)
+        policy = state.policy.replace(params=agent.actor.params)
+        state = state._replace(policy=policy, agent=agent, round=state.round + 1)
+        return state, metrics | {"loss": loss}
+
+    return Algorithm(init, step)

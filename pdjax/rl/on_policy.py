@@ -1,0 +1,184 @@
+"""The one on-policy learner: PPO, and with other settings or a bonus, REINFORCE and GASIL."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.core import returns
+from pdjax.core.algorithm import Algorithm, Metrics
+from pdjax.core.descent import Descent, Trainee, unless_diverged
+from pdjax.core.rollout import Actor
+from pdjax.envs.base import Env
+from pdjax.errors import InputError
+from pdjax.policy.heads import Head
+from pdjax.policy.networks import SPREAD, Memory, Params
+from pdjax.policy.normalizer import Normalizer
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box, Observation
+from pdjax.rl.config import PPOConfig
+from pdjax.rl.experience import Collector, Experience, rows
+from pdjax.rl.networks import Critics, Networks, log_stds
+
+
+class Bonus(NamedTuple):
+    """A hook that adds to the rewards that are learned from, never to reported returns."""
+
+    init: Callable[[Array], Any]
+    step: Callable[[Array, Any, Experience, Normalizer], tuple[Any, Array]]
+
+
+class OnPolicyState(NamedTuple):
+    policy: Policy
+    trainee: Trainee  # Of the pair (the actor's parameters, the critic's).
+    collector: Collector
+    bonus: Any
+    round: Array
+
+
+class _Batch(NamedTuple):
+    inputs: Array
+    draw: Array
+    log_probability: Array
+    advantage: Array
+    target: Array
+    weight: Array
+
+
+def clipped_surrogate(log_ratio: Array, advantage: Array, clip: float | Array) -> Array:
+    """PPO's loss for each row. At a ratio of 1 its gradient is REINFORCE's."""
+    ratio = jnp.exp(jnp.minimum(log_ratio, 20))
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+def on_policy(
+    env: Env, config: PPOConfig, networks: Networks, bonus: Bonus | None = None
+) -> Algorithm:
+    space, real = networks.space, isinstance(env.action_space, Box)
+    if not real and not (config.initial_std is None and config.final_std is None):
+        raise InputError(f"{env} has discrete actions, which have no std. Leave that option out.")
+    head = Head(env.action_space, "gaussian", "scale") if real else Head(env.action_space, "logits")
+    critic, descent = Critics(networks.dense(config.critic_hidden, 1)), Descent(config.optimizer)
+    scheduled = config.final_std is not None
+    first_std = networks.default_std if config.initial_std is None else config.initial_std
+    restarted_std = first_std if scheduled or config.initial_std is not None else None
+    waiting_rounds = config.critic_only_rounds(networks.init is not None and config.baseline)
+
+    def init(key: Array) -> OnPolicyState:
+        policy_key, critic_key, env_key, bonus_key = (jax.random.fold_in(key, i) for i in range(4))
+        policy = networks.policy(policy_key, head, "constant" if real else None, restarted_std)
+        critic_params = critic.init(critic_key, space.size) if config.baseline else []
+        return OnPolicyState(
+            policy=policy,
+            trainee=descent.start((policy.params, critic_params)),
+            collector=Collector.start(env_key, env, space, config.num_envs),
+            bonus=bonus and bonus.init(bonus_key),
+            round=jnp.int32(0),
+        )
+
+    def sampling_actor(policy: Policy) -> Actor:
+        def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Any]:
+            prediction, _ = policy.predict(obs)
+            draw = policy.head.draw(key, prediction)
+            extras = draw, policy.head.log_probability(prediction, draw)
+            return policy.head.action_of(draw), memory, extras
+
+        return Actor(act, ())
+
+    def judge(state: OnPolicyState, experience: Experience, normalizer: Normalizer) -> _Batch:
+        values = jnp.zeros((2, *experience.reward.shape), jnp.float32)
+        if config.baseline:
+            both = jnp.stack([experience.inputs, experience.next_inputs])
+            values = critic(state.trainee.params[1], normalizer(both))[0]
+        value, next_value = values
+        gae_lambda = config.gae_lambda if config.baseline else 1
+        advantage = returns.advantages(
+            experience.reward,
+            value,
+            next_value,
+            experience.terminated,
+            experience.cut,
+            config.gamma,
+            gae_lambda,
+        )
+        target, valid = advantage + value, experience.valid
+        if config.baseline:
+            advantage -= _mean(advantage, valid)
+        advantage /= _size(advantage, valid)
+        draw, log_probability = experience.extras
+        batch = _Batch(experience.inputs, draw, log_probability, advantage, target, valid)
+        flat: _Batch = rows(batch)
+        return flat
+
+    def learn(
+        key: Array, state: OnPolicyState, data: _Batch, normalizer: Normalizer
+    ) -> tuple[Trainee, Array]:
+        remaining = jnp.maximum(1 - state.round / config.rounds, 0)
+        scale = _size(data.target, data.weight)
+        actor_params, critic_params = state.trainee.params
+        actor_rate = config.learning_rate * remaining * (state.round >= waiting_rounds)
+        rates = (
+            {name: 0 if scheduled and name == SPREAD else actor_rate for name in actor_params},
+            critic.rates(critic_params, config.critic_learning_rate * remaining, scale),
+        )
+
+        def loss_fn(params: Params, batch: _Batch) -> Array:
+            policy = state.policy.replace(params=params[0])
+            prediction, _ = policy.predict_flat(batch.inputs)
+            log_ratio = policy.head.log_probability(prediction, batch.draw) - batch.log_probability
+            loss = clipped_surrogate(log_ratio, batch.advantage, config.clip)
+            loss -= config.entropy_weight * policy.head.entropy(prediction)
+            if config.baseline:
+                value = critic(params[1], normalizer(batch.inputs))[0]
+                loss += 0.5 * jnp.square((value - batch.target) / scale)
+            return (loss * batch.weight).mean()
+
+        def update(trainee: Trainee, indices: Array) -> tuple[Trainee, Array]:
+            batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), data)
+            return descent.step(trainee, lambda params: loss_fn(params, batch), rates)
+
+        order = _minibatches(key, config.samples_per_round, config.batches_per_epoch, config.epochs)
+        trainee, losses = jax.lax.scan(update, state.trainee, order)
+        return unless_diverged(state.trainee, trainee, trainee.params, losses.mean())
+
+    @jax.default_matmul_precision("highest")
+    def step(key: Array, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
+        collect_key, bonus_key, learn_key = jax.random.split(key, 3)
+        collector, experience, metrics = state.collector.collect(
+            collect_key, sampling_actor(state.policy), env, space, config.steps_per_round
+        )
+        normalizer, bonus_state = networks.normalizer(collector.inputs), state.bonus
+        if bonus is not None:
+            bonus_state, extra = bonus.step(bonus_key, bonus_state, experience, normalizer)
+            experience = experience._replace(reward=experience.reward + extra)
+        state = state._replace(policy=networks.refitted(state.policy, collector.inputs))
+        trainee, loss = learn(learn_key, state, judge(state, experience, normalizer), normalizer)
+        params = trainee.params[0]
+        if config.final_std is not None:
+            done = jnp.minimum((state.round + 1) / config.rounds, 1)
+            std = first_std * (config.final_std / first_std) ** done
+            params = params | {SPREAD: log_stds(state.policy.head, std)}
+            trainee = trainee._replace(params=(params, trainee.params[1]))
+        policy = state.policy.replace(params=params)
+        state = OnPolicyState(policy, trainee, collector, bonus_state, state.round + 1)
+        return state, metrics | {"loss": loss}
+
+    return Algorithm(init, step)
+
+
+def _mean(values: Array, valid: Array) -> Array:
+    return values.sum(where=valid) / jnp.maximum(valid.sum(dtype=values.dtype), 1)
+
+
+def _size(values: Array, valid: Array) -> Array:
+    return jnp.sqrt(_mean(jnp.square(values), valid)) + 1e-8
+
+
+def _minibatches(key: Array, count: int, batches: int, epochs: int) -> Array:
+    """Row indices for each update. An epoch uses every row; a few repeat to fill its last batch."""
+    if batches == 1:
+        return jnp.tile(jnp.arange(count), (epochs, 1))
+    order = jax.random.permutation(key, jnp.tile(jnp.arange(count), (epochs, 1)), 1, True)
+    return jnp.pad(order, ((0, 0), (0, -count % batches)), "wrap").reshape(epochs * batches, -1)
