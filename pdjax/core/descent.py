@@ -11,10 +11,7 @@ from jax import Array
 from pdjax.core.soap import scale_by_soap
 from pdjax.policy.networks import Params
 
-OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {
-    "adam": lambda: optax.flatten(optax.scale_by_adam(eps=1e-12)),  # Flat compiles faster.
-    "soap": scale_by_soap,
-}
+OPTIMIZERS = ("adam", "soap")
 Tree = TypeVar("Tree")
 
 
@@ -26,8 +23,10 @@ class Trainee(NamedTuple):
 class Descent:
     """Both optimisers ignore the scale of a loss, so a rate is a distance in weight space."""
 
-    def __init__(self, optimizer: str) -> None:
-        self._optimizer = OPTIMIZERS[optimizer]()
+    def __init__(self, optimizer: str, stacked: bool = False) -> None:
+        """Parameters that are `stacked` hold several networks along their first axis."""
+        flat_adam = optax.flatten(optax.scale_by_adam(eps=1e-12))  # Flat compiles faster.
+        self._optimizer = scale_by_soap(stacked=stacked) if optimizer == "soap" else flat_adam
 
     def start(self, params: Params) -> Trainee:
         return Trainee(params, self._optimizer.init(params))

@@ -64,10 +64,12 @@ def scale_by_soap(
     eps: float = 1e-12,
     refresh_every: int = 40,
     max_side: int = 520,
+    stacked: bool = False,
 ) -> optax.GradientTransformation:
     """Precondition gradients; a side longer than `max_side` gets plain Adam.
 
-    Bases are refreshed by the count of updates, which `vmap` leaves unbatched.
+    Bases are refreshed by the count of updates, which `vmap` leaves unbatched. Parameters that
+    are `stacked` hold several networks along their first axis.
     """
 
     def init(params: Any) -> SoapState:
@@ -118,4 +120,11 @@ def scale_by_soap(
             leaves[index] = leaf._replace(momentum=momentum, second_moment=second_moment)
         return jax.tree.unflatten(structure, steps), SoapState(count, leaves)
 
-    return optax.GradientTransformation(init, update)
+    if not stacked:
+        return optax.GradientTransformation(init, update)
+    axes: Any = SoapState._make([None, 0])
+    update_each = jax.vmap(update, (0, axes), (0, axes))
+    return optax.GradientTransformation(
+        jax.vmap(init, out_axes=axes),
+        lambda updates, state, params=None: update_each(updates, state),
+    )

@@ -2,20 +2,17 @@
 
 from typing import Any
 
-import gymnax
 import jax.numpy as jnp
 from gymnasium.envs.registration import EnvSpec
-from gymnax.environments.classic_control.cartpole import CartPole
-from gymnax.environments.classic_control.continuous_mountain_car import ContinuousMountainCar
 from jax import Array
 
 from pdjax.envs import gymnasium_tasks
 from pdjax.envs.base import Env
-from pdjax.envs.gymnax_env import GymnaxEnv
+from pdjax.envs.gymnax_env import GymnaxEnv, gymnax
 from pdjax.envs.host import HostEnv
 
 
-class _WalledMountainCar(ContinuousMountainCar):
+class _WalledMountainCar(gymnax.environments.ContinuousMountainCar):
     """gymnax stops the car when it rolls back at the goal; Gymnasium, at the left wall."""
 
     def step_env(self, key: Array, state: Any, action: Any, params: Any) -> Any:
@@ -27,7 +24,7 @@ class _WalledMountainCar(ContinuousMountainCar):
         return self.get_obs(state), state, reward + 100.0 * arrived, arrived, info
 
 
-class _SuttonBartoCartPole(CartPole):
+class _SuttonBartoCartPole(gymnax.environments.CartPole):
     def step_env(self, key: Array, state: Any, action: Any, params: Any) -> Any:
         obs, state, _, fallen, info = super().step_env(key, state, action, params)
         return obs, state, -1.0 * fallen, fallen, info

@@ -118,7 +118,7 @@ def _network(weights: dict[str, Any], options: dict[str, Any]) -> tuple[MLP, Par
         outputs=last["kernel"].shape[1],
         activation=activation,
         spread=spread,
-        layer_norm=bool(norms),
+        norm="layer" if norms else None,
         soft_limit=None if limit is None else float(limit),
     )
     params = {f"layer_{index}": layer for index, layer in enumerate([*layers, last])}

@@ -17,7 +17,7 @@ from pdjax.core.config import hashable
 from pdjax.errors import InputError, require_choice
 from pdjax.formats.files import PathLike, replacing
 from pdjax.policy.heads import Bounding, Head, Kind
-from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Spread
+from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Norm, Spread
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Discrete, Group, Space
@@ -153,6 +153,7 @@ def _read_network(described: dict[str, Any]) -> MLP:
     require_choice("network", described["type"], _NETWORKS)
     require_choice("activation", described["activation"], ACTIVATIONS)
     require_choice("spread", described["spread"] or "layer", typing.get_args(Spread))
+    require_choice("norm", described["norm"] or "layer", typing.get_args(Norm))
     fields = {name: hashable(described[name]) for name in _fields(described["type"])}
     return _NETWORKS[described["type"]](**fields)
 

@@ -44,8 +44,10 @@ class Driver:
     def __init__(self, recipe: Recipe, seed: int, stopwatch: Stopwatch) -> None:
         self._recipe, self._stopwatch = recipe, stopwatch
         self._key = stream_key(seed, Stream.TRAINING)
-        self.state = stopwatch.call(initial_state, recipe, stream_key(seed, Stream.INIT))
+        key = stream_key(seed, Stream.INIT)
+        self.state = stopwatch.call(initial_state, recipe, key, runs_once=True)
         self.steps = 0
+        stopwatch.prepare(run_chunk, recipe, self._key, self.state, np.int32(0), np.int32(0))
 
     def run(self, steps: int) -> Iterator[tuple[int, dict[str, Any]]]:
         """Advance, yielding each chunk's length and summed metrics. The old state is consumed."""

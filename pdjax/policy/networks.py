@@ -38,6 +38,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 SPREAD = "spread"  # Parameters under this name shape the noise, never the deterministic action.
 LOG_STD_RANGE = (-20.0, 2.0)
 Spread = Literal["constant", "layer", "softplus", "gsde"]
+Norm = Literal["layer", "rms"]
 Convolution = tuple[int, int, int]  # Channels, kernel side and stride.
 
 
@@ -55,7 +56,7 @@ class MLP(nn.Module):
     activation: str = "silu"
     use_bias: bool = True
     spread: Spread | None = None
-    layer_norm: bool = False  # After each activation.
+    norm: Norm | None = None  # After each activation. "rms" has no parameters.
     soft_limit: float | None = None  # Outputs become `soft_limit * softsign(outputs)`.
 
     @property
@@ -70,7 +71,9 @@ class MLP(nn.Module):
         features = self._features(inputs)
         for index, width in enumerate(self.hidden):
             features = ACTIVATIONS[self.activation](dense(width, name=f"layer_{index}")(features))
-            if self.layer_norm:
+            if self.norm == "rms":
+                features = nn.RMSNorm(use_scale=False, name=f"norm_{index}")(features)
+            if self.norm == "layer":
                 features = nn.LayerNorm(name=f"norm_{index}")(features)
         outputs = dense(self.outputs, name=self.output_layer)(features)
         if self.soft_limit is not None:

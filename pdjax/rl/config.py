@@ -63,8 +63,7 @@ class PPOConfig(LearnerConfig):
 
     name: ClassVar[str] = "ppo"
 
-    activation: str = static("tanh")
-    learning_rate: float = 2e-3
+    learning_rate: float = 4e-3
     num_envs: int = static(32)
     steps_per_round: int = static(64)
     batch_size: int = static(512)
@@ -154,6 +153,7 @@ class OffPolicyConfig(LearnerConfig):
     def _check(self) -> None:
         super()._check()
         require_count("updates_per_round", self.updates_per_round, most=65_536)
+        require_count("Rows per round", self.batch_size * self.updates_per_round, most=2**24)
         require_count("random_samples", self.random_samples, least=0)
         require_count("n_step", self.n_step, most=self.steps_per_round)
         require_positive("tau", self.tau, most=1)

@@ -30,11 +30,11 @@ def dqn(env: Env, config: DQNConfig, networks: Networks) -> Algorithm:
     descent = Descent(config.optimizer)
 
     def init(key: Array) -> tuple[Policy, Agent]:
-        policy = networks.policy(key, head, layer_norm=True)
+        policy = networks.policy(key, head)
         return policy, Agent(descent.start(policy.params), None, policy.params)
 
     def update(
-        key: Array, agent: Agent, batch: Transitions, context: Context, count: Array
+        agent: Agent, batch: Transitions, noise: None, context: Context, count: Array
     ) -> tuple[Agent, Array]:
         target_q = choosing_q = context.predict(agent.targets, batch.next_inputs).location
         if config.double:

@@ -13,7 +13,7 @@ from pdjax.policy.networks import Params
 from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.rl.config import GASILConfig
 from pdjax.rl.experience import Experience, action_features, rows
-from pdjax.rl.networks import Critics, Networks
+from pdjax.rl.networks import Critic, Networks
 from pdjax.rl.on_policy import Bonus, on_policy
 
 
@@ -89,7 +89,7 @@ class GASILState(NamedTuple):
 
 def gasil(env: Env, config: GASILConfig, networks: Networks) -> Algorithm:
     inputs, size = networks.space.size, networks.space.size + env.action_space.size
-    network, descent = Critics(networks.dense(config.critic_hidden, 1)), Descent("adam")
+    network, descent = Critic(networks.dense(config.critic_hidden, 1)), Descent("adam")
     steps = min(config.kept_steps, env.max_episode_steps)
 
     def init(key: Array) -> GASILState:
@@ -106,7 +106,7 @@ def gasil(env: Env, config: GASILConfig, networks: Networks) -> Algorithm:
         started = best.lengths.any()
 
         def logits(params: Params, pairs: Array) -> Array:
-            return network(params, normalizer(pairs[..., :inputs]), pairs[..., inputs:])[0]
+            return network(params, normalizer(pairs[..., :inputs]), pairs[..., inputs:])
 
         def update(trainee: Trainee, batch: Array) -> tuple[Trainee, Array]:
             rate = config.discriminator_learning_rate * started

@@ -116,25 +116,20 @@ def value_rates(module: MLP, params: Params, rate: Any, scale: Array) -> Params:
     return {name: rate * scale if name == module.output_layer else rate for name in params}
 
 
-class Critics:
-    """Like networks that each give one value for a row of normalised inputs."""
+class Critic:
+    """A network that gives one value for each row of its joined, normalised inputs."""
 
-    def __init__(self, module: MLP, count: int = 1) -> None:
-        self._module, self._network, self._count = module, FeedForward(module), count
+    def __init__(self, module: MLP) -> None:
+        self._module, self._network = module, FeedForward(module)
 
-    def init(self, key: Array, input_size: int) -> list[Params]:
-        keys = jax.random.split(key, self._count)
-        stacked = jax.vmap(lambda key: self._network.init(key, input_size))(keys)
-        members = (jax.tree.map(lambda x, i=i: x[i], stacked) for i in range(self._count))
-        return [silenced(self._module, params) for params in members]
+    def init(self, key: Array, input_size: int) -> Params:
+        return silenced(self._module, self._network.init(key, input_size))
 
-    def __call__(self, params: list[Params], *inputs: Array) -> Array:
-        """`[critics, ...]` values."""
-        joined = jnp.concatenate(inputs, axis=-1)
-        return jnp.stack([self._network.apply(each, joined, ())[0][..., 0] for each in params])
+    def __call__(self, params: Params, *inputs: Array) -> Array:
+        return self._network.apply(params, jnp.concatenate(inputs, axis=-1), ())[0][..., 0]
 
-    def rates(self, params: list[Params], rate: Any, scale: Array) -> list[Params]:
-        return [value_rates(self._module, each, rate, scale) for each in params]
+    def rates(self, params: Params, rate: Any, scale: Array) -> Params:
+        return value_rates(self._module, params, rate, scale)
 
 
 def _image_fields(space: Space, config: LearnerConfig) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from pdjax.rl.exploration import Explorer
 from pdjax.rl.networks import Networks
 
 _CAPACITY, _REPLAY_BYTES = 500_000, 512 * 2**20
+Noise = Callable[..., Array]  # Like `jax.random.normal`.
 
 
 class Transitions(NamedTuple):
@@ -61,7 +62,8 @@ class Rule(NamedTuple):
 
     init: Callable[[Array], tuple[Policy, Agent]]
     explorer: Explorer
-    update: Callable[[Array, Agent, Transitions, Context, Array], tuple[Agent, Array]]
+    update: Callable[[Agent, Transitions, Any, Context, Array], tuple[Agent, Array]]
+    noise: Noise | None = None  # Each update is given `[2, batch, action size]` of it.
 
 
 class OffPolicyState(NamedTuple):
@@ -143,11 +145,18 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
             actor_learns=state.round >= first_actor_round,
         )
         earlier = (state.round - first_learning_round) * config.updates_per_round
+        # Drawn at once, since on a CPU each call for random numbers costs as much as a layer.
+        rows_key, noise_key = jax.random.split(key)
+        indices = state.replay.draw_indices(rows_key, (config.updates_per_round, config.batch_size))
+        shape = config.updates_per_round, 2, config.batch_size, env.action_space.size
+        noises = rule.noise(noise_key, shape, jnp.float32) if rule.noise else None
 
         def update(index: Array, carry: tuple[Agent, Array]) -> tuple[Agent, Array]:
-            rows_key, update_key = jax.random.split(jax.random.fold_in(key, index))
-            batch = state.replay.take(state.replay.draw_indices(rows_key, (config.batch_size,)))
-            agent, loss = rule.update(update_key, carry[0], batch, context, earlier + index)
+            batch, noise = (
+                state.replay.take(indices[index]),
+                None if noises is None else noises[index],
+            )
+            agent, loss = rule.update(carry[0], batch, noise, context, earlier + index)
             return agent, carry[1] + (loss / config.updates_per_round).astype(jnp.float32)
 
         updates = jnp.where(state.round >= first_learning_round, config.updates_per_round, 0)

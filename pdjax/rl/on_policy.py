@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pdjax.core import returns
@@ -20,7 +21,7 @@ from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Observation
 from pdjax.rl.config import PPOConfig
 from pdjax.rl.experience import Collector, Experience, rows
-from pdjax.rl.networks import Critics, Networks, log_stds
+from pdjax.rl.networks import Critic, Networks, log_stds
 
 
 class Bonus(NamedTuple):
@@ -60,7 +61,7 @@ def on_policy(
     if not real and not (config.initial_std is None and config.final_std is None):
         raise InputError(f"{env} has discrete actions, which have no std. Leave that option out.")
     head = Head(env.action_space, "gaussian", "scale") if real else Head(env.action_space, "logits")
-    critic, descent = Critics(networks.dense(config.critic_hidden, 1)), Descent(config.optimizer)
+    critic, descent = Critic(networks.dense(config.critic_hidden, 1)), Descent(config.optimizer)
     scheduled = config.final_std is not None
     first_std = networks.default_std if config.initial_std is None else config.initial_std
     restarted_std = first_std if scheduled or config.initial_std is not None else None
@@ -69,7 +70,7 @@ def on_policy(
     def init(key: Array) -> OnPolicyState:
         policy_key, critic_key, env_key, bonus_key = (jax.random.fold_in(key, i) for i in range(4))
         policy = networks.policy(policy_key, head, "constant" if real else None, restarted_std)
-        critic_params = critic.init(critic_key, space.size) if config.baseline else []
+        critic_params = critic.init(critic_key, space.size) if config.baseline else {}
         return OnPolicyState(
             policy=policy,
             trainee=descent.start((policy.params, critic_params)),
@@ -91,7 +92,7 @@ def on_policy(
         values = jnp.zeros((2, *experience.reward.shape), jnp.float32)
         if config.baseline:
             both = jnp.stack([experience.inputs, experience.next_inputs])
-            values = critic(state.trainee.params[1], normalizer(both))[0]
+            values = critic(state.trainee.params[1], normalizer(both))
         value, next_value = values
         gae_lambda = config.gae_lambda if config.baseline else 1
         advantage = returns.advantages(
@@ -131,7 +132,7 @@ def on_policy(
             loss = clipped_surrogate(log_ratio, batch.advantage, config.clip)
             loss -= config.entropy_weight * policy.head.entropy(prediction)
             if config.baseline:
-                value = critic(params[1], normalizer(batch.inputs))[0]
+                value = critic(params[1], normalizer(batch.inputs))
                 loss += 0.5 * jnp.square((value - batch.target) / scale)
             return (loss * batch.weight).mean()
 
@@ -178,7 +179,7 @@ def _size(values: Array, valid: Array) -> Array:
 
 def _minibatches(key: Array, count: int, batches: int, epochs: int) -> Array:
     """Row indices for each update. An epoch uses every row; a few repeat to fill its last batch."""
-    if batches == 1:
-        return jnp.tile(jnp.arange(count), (epochs, 1))
-    order = jax.random.permutation(key, jnp.tile(jnp.arange(count), (epochs, 1)), 1, True)
+    # A fixed shuffle on each side of a random rotation: sorting would take a tenth of a round.
+    shuffle = jnp.asarray(np.random.default_rng(0).permutation(count), jnp.int32)
+    order = shuffle[(shuffle[None] + jax.random.randint(key, (epochs, 1), 0, count)) % count]
     return jnp.pad(order, ((0, 0), (0, -count % batches)), "wrap").reshape(epochs * batches, -1)

@@ -3,6 +3,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -28,8 +29,9 @@ def unit_log_density(head: Head, prediction: Prediction, draw: Array) -> Array:
 
 
 def sac(env: Env, config: SACConfig, networks: Networks) -> Algorithm:
-    def sampled(key: Array, head: Head, prediction: Prediction) -> Choice:
-        draw = head.draw(key, prediction)
+    def sampled(noise: Array, head: Head, prediction: Prediction) -> Choice:
+        assert prediction.log_std is not None
+        draw = prediction.location + jnp.exp(prediction.log_std) * noise
         action = action_features(env.action_space, head.action_of(draw))
         return Choice(action, unit_log_density(head, prediction, draw))
 

@@ -18,8 +18,8 @@ from pdjax.policy.spaces import Box, Discrete
 from pdjax.rl.config import GumbelTD3Config, TD3Config, TD3FamilyConfig
 from pdjax.rl.experience import action_features
 from pdjax.rl.exploration import Explorer, epsilon_explorer, noisy_explorer
-from pdjax.rl.networks import Critics, Networks
-from pdjax.rl.off_policy import Agent, Context, Rule, Transitions, off_policy
+from pdjax.rl.networks import Critic, Networks
+from pdjax.rl.off_policy import Agent, Context, Noise, Rule, Transitions, off_policy
 
 # Where a tanh, a clip or a softmax saturates, only this pull gives the actor a gradient.
 _PULL_BACK, _SATURATED = 1e-2, {"tanh": 2.5, "logits": 3.0}
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
     log_density: Array | None = None  # Of an actor that is paid for its entropy.
 
 
-Chooser = Callable[[Array, Head, Prediction], Choice]  # Given a key first.
+Chooser = Callable[[Array, Head, Prediction], Choice]  # Given `[batch, action size]` noise first.
 
 
 class Temperature(NamedTuple):
@@ -46,6 +46,7 @@ class ActorKind(NamedTuple):
     explorer: Explorer
     for_actor: Chooser  # Differentiable.
     for_target: Chooser
+    noise: Noise = jax.random.normal
     spread: Spread | None = None
     temperature: Temperature | None = None  # With one, targets use the actor itself, not a copy.
 
@@ -53,27 +54,28 @@ class ActorKind(NamedTuple):
 def actor_critic(
     env: Env, config: TD3FamilyConfig, networks: Networks, kind: ActorKind
 ) -> Algorithm:
-    critics = Critics(networks.dense(config.critic_hidden, 1, layer_norm=True), config.critics)
-    descent, soft = Descent(config.optimizer), kind.temperature
+    critic = Critic(networks.dense(config.critic_hidden, 1, norm="rms"))
+    critics, soft = jax.vmap(critic, (0, None, None)), kind.temperature
+    descent, critic_descent = Descent(config.optimizer), Descent(config.optimizer, stacked=True)
 
     def init(key: Array) -> tuple[Policy, Agent]:
-        policy_key, critic_key = jax.random.split(key)
-        policy = networks.policy(policy_key, kind.head, kind.spread)
-        critic_params = critics.init(critic_key, networks.space.size + env.action_space.size)
+        keys = jax.random.split(key, 1 + config.critics)
+        policy = networks.policy(keys[0], kind.head, kind.spread)
+        size = networks.space.size + env.action_space.size
+        critic_params = jax.vmap(lambda key: critic.init(key, size))(keys[1:])
         return policy, Agent(
             actor=descent.start(policy.params),
-            critics=descent.start(critic_params),
+            critics=critic_descent.start(critic_params),
             targets=(None if soft else policy.params, critic_params),
             log_temperature=soft and jnp.log(jnp.float32(soft.initial)),
         )
 
     def update(
-        key: Array, agent: Agent, batch: Transitions, context: Context, count: Array
+        agent: Agent, batch: Transitions, noise: Array, context: Context, count: Array
     ) -> tuple[Agent, Array]:
-        target_key, actor_key = jax.random.split(key)
         head, inputs = context.policy.head, context.normalizer(batch.inputs)
 
-        def values(params: list[Params], inputs: Array, choice: Choice) -> Array:
+        def values(params: Params, inputs: Array, choice: Choice) -> Array:
             q_values = critics(params, inputs, choice.action)
             if agent.log_temperature is None or choice.log_density is None:
                 return q_values
@@ -83,21 +85,22 @@ def actor_critic(
         target_actor, target_critics = agent.targets
         later = context.predict(agent.actor.params if soft else target_actor, batch.next_inputs)
         next_inputs = context.normalizer(batch.next_inputs)
-        next_values = values(target_critics, next_inputs, kind.for_target(target_key, head, later))
+        next_values = values(target_critics, next_inputs, kind.for_target(noise[0], head, later))
         target = td_target(batch.reward, batch.discount, next_values)
 
-        def critic_loss(params: list[Params]) -> Array:
+        def critic_loss(params: Params) -> Array:
             errors = critics(params, inputs, batch.action) - target[None]
             return jnp.square(errors / context.value_size).mean()
 
         assert agent.critics is not None
-        rates = critics.rates(agent.critics.params, config.critic_learning_rate, context.value_size)
-        trained, loss = descent.step(agent.critics, critic_loss, rates)
+        rates = critic.rates(agent.critics.params, config.critic_learning_rate, context.value_size)
+        trained, loss = critic_descent.step(agent.critics, critic_loss, rates)
 
         def actor_loss(params: Params) -> tuple[Array, Choice]:
             prediction = context.predict(params, batch.inputs)
-            choice = kind.for_actor(actor_key, head, prediction)
-            value = values(trained.params if soft else trained.params[:1], inputs, choice).min(0)
+            choice = kind.for_actor(noise[1], head, prediction)
+            judges = trained.params if soft else jax.tree.map(lambda x: x[:1], trained.params)
+            value = values(judges, inputs, choice).min(0)
             loss = _PULL_BACK * _saturation(head, prediction) - value / context.value_size
             return loss.mean(), choice
 
@@ -115,7 +118,7 @@ def actor_critic(
         targets = polyak(agent.targets, online, config.tau)
         return agent._replace(critics=trained, targets=targets), loss
 
-    return off_policy(env, config, networks, Rule(init, kind.explorer, update))
+    return off_policy(env, config, networks, Rule(init, kind.explorer, update, kind.noise))
 
 
 def _saturation(head: Head, prediction: Prediction) -> Array:
@@ -134,21 +137,22 @@ def td3(env: Env, config: TD3Config, networks: Networks) -> Algorithm:
     space = env.action_space
     assert isinstance(space, Box)
 
-    def plain(key: Array, head: Head, prediction: Prediction) -> Choice:
+    def plain(noise: Array, head: Head, prediction: Prediction) -> Choice:
         return Choice(action_features(space, prediction.action))
 
-    def smoothed(key: Array, head: Head, prediction: Prediction) -> Choice:
+    def smoothed(noise: Array, head: Head, prediction: Prediction) -> Choice:
         action, limit = action_features(space, prediction.action), config.target_noise_clip
-        noise = config.target_noise * jax.random.normal(key, action.shape, action.dtype)
-        return Choice(jnp.clip(action + jnp.clip(noise, -limit, limit), -1, 1))
+        return Choice(
+            jnp.clip(action + jnp.clip(config.target_noise * noise, -limit, limit), -1, 1)
+        )
 
     kind = ActorKind(Head(space, bounding="tanh"), noisy_explorer(space, config), plain, smoothed)
     return actor_critic(env, config, networks, kind)
 
 
-def hard_gumbel_softmax(key: Array, logits: Array) -> Array:
+def hard_gumbel_softmax(logits: Array, gumbel_noise: Array) -> Array:
     """A one-hot sample of `softmax(logits)`, with the gradient of the soft sample."""
-    noisy = logits + jax.random.gumbel(key, logits.shape, logits.dtype)
+    noisy = logits + gumbel_noise
     soft = jax.nn.softmax(noisy)
     hard = jax.nn.one_hot(noisy.argmax(-1), logits.shape[-1], dtype=logits.dtype)
     return hard + (soft - jax.lax.stop_gradient(soft))
@@ -158,12 +162,12 @@ def gumbel_td3(env: Env, config: GumbelTD3Config, networks: Networks) -> Algorit
     space = env.action_space
     assert isinstance(space, Discrete)
 
-    def sampled(key: Array, head: Head, prediction: Prediction) -> Choice:
-        return Choice(space.untable(hard_gumbel_softmax(key, prediction.location)))
+    def sampled(noise: Array, head: Head, prediction: Prediction) -> Choice:
+        return Choice(space.untable(hard_gumbel_softmax(prediction.location, space.table(noise))))
 
-    def greedy(key: Array, head: Head, prediction: Prediction) -> Choice:
+    def greedy(noise: Array, head: Head, prediction: Prediction) -> Choice:
         return Choice(action_features(space, prediction.action))
 
     explorer = epsilon_explorer(space, config, networks.init is not None)
-    kind = ActorKind(Head(space, "logits"), explorer, sampled, greedy)
+    kind = ActorKind(Head(space, "logits"), explorer, sampled, greedy, jax.random.gumbel)
     return actor_critic(env, config, networks, kind)
