@@ -1,36 +1,28 @@
-"""Returns in Gymnasium itself, without pdjax's environments, rollouts or statistics."""
+"""The share kept in Gymnasium itself, without pdjax's environments, rollouts or statistics."""
 
 import argparse
 import importlib.metadata
 import json
+import multiprocessing
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-
-from pdjax.envs.gymnasium_tasks import without_mujoco_log
-
-Act = Callable[[np.ndarray], np.ndarray]
-_BATCH = 20
-_FIRST_SEED = 1_000_000
+from arena import Act, Arena
 
 
-class Judge:
+class Judge(Arena):
     """Plays the same seeded episodes with the teacher, the uniform policy and each student."""
 
     def __init__(
         self, teacher: Act, env_id: str, kwargs: dict[str, Any], time_feature: bool = False
     ) -> None:
-        if "Bullet" in env_id:
-            importlib.import_module("pybullet_envs_gymnasium")
-        with without_mujoco_log():
-            self._envs = [gym.make(env_id, **kwargs) for _ in range(_BATCH)]
-        self._time_feature = time_feature
-        space = self._envs[0].action_space
+        super().__init__(env_id, kwargs, time_feature)
+        space = self.action_space
         space.seed(0)
         self.teacher = self.returns(teacher, range(100))
         self.random = self.returns(lambda obs: np.array([space.sample() for _ in obs]), range(100))
@@ -52,33 +44,21 @@ class Judge:
         gaps = (self.returns(student, range(count)) - self.teacher[:count]) / self.lead
         return float(1 + gaps.mean()), float(gaps.std() / count**0.5)
 
-    def returns(self, act: Act, episodes: range) -> np.ndarray:
-        batches = (episodes[start : start + _BATCH] for start in range(0, len(episodes), _BATCH))
-        return np.concatenate([self._play(act, batch) for batch in batches])
 
-    def _play(self, act: Act, episodes: range) -> np.ndarray:
-        envs = self._envs[: len(episodes)]
-        starts = [env.reset(seed=_FIRST_SEED + n)[0] for env, n in zip(envs, episodes, strict=True)]
-        obs, returns, running, time = np.array(starts), np.zeros(len(envs)), range(len(envs)), 0
-        limit = envs[0].spec.max_episode_steps
-        while running:
-            clock = np.full((len(obs), int(self._time_feature)), 1 - time / limit)
-            actions, still_running = act(np.hstack([obs, clock])), []
-            for row in running:
-                obs[row], reward, terminated, truncated, _ = envs[row].step(actions[row])
-                returns[row] += reward
-                if not (terminated or truncated):
-                    still_running.append(row)
-            running, time = still_running, time + 1
-        return returns
-
-
-def arguments(description: str | None) -> argparse.ArgumentParser:
+def arguments(description: str | None, seeds: int = 3, zoo: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--zoo", type=Path, required=True, help="a folder of RL Zoo agents")
-    parser.add_argument("--seeds", type=int, default=3)
+    if zoo:
+        parser.add_argument("--zoo", type=Path, required=True, help="a folder of RL Zoo agents")
+    parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--json", type=Path, help="also write every figure here")
     return parser
+
+
+def in_parallel(function: Callable[..., Any], jobs: list[tuple], workers: int) -> Iterator[Any]:
+    """Each job in a new process, in order."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, spawn, max_tasks_per_child=1) as pool:
+        yield from pool.map(function, *zip(*jobs, strict=True))
 
 
 def finish(rows: list[dict[str, Any]], path: Path | None) -> None:

@@ -1,15 +1,13 @@
 """The share kept by a default 64x64 student of every zoo teacher, judged in Gymnasium."""
 
-import multiprocessing
 import os
 import re
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from judge import Judge, arguments, finish
+from judge import Judge, arguments, finish, in_parallel
 
 import pdjax
 
@@ -56,11 +54,10 @@ def main() -> None:
     paths = [path for path in sorted(args.zoo.glob("*/*/*.zip")) if re.search(args.only, str(path))]
     print("| Teacher | Return | Random | Episodes | Kept, by seed | Standard error |")
     print("|---|--:|--:|--:|---|--:|")
-    rows, spawn = [], multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(args.workers, spawn, max_tasks_per_child=1) as pool:
-        for row in pool.map(measure, paths, [args.seeds] * len(paths)):
-            rows.append(row)
-            print(table_line(row), flush=True)
+    rows = []
+    for row in in_parallel(measure, [(path, args.seeds) for path in paths], args.workers):
+        rows.append(row)
+        print(table_line(row), flush=True)
     hungriest = max(rows, key=lambda row: row["peak_megabytes"])
     print(f"Highest peak memory: {hungriest['peak_megabytes']:,} MB, {hungriest['teacher']}")
     finish(rows, args.json)

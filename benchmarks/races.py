@@ -1,6 +1,7 @@
 """What the side-by-side benchmarks share: cold launches, and reading a peer's students."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -25,7 +26,9 @@ def launch(python: str, script: str, **options: Any) -> float:
     started = time.time()
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     command = [python, str(HERE / script), *flags, f"--started={started}"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(HERE)}
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return time.time() - started

@@ -1,4 +1,4 @@
-"""Peak memory of a default and a ten times longer run, and how fast `pdjax --help` answers."""
+"""Peak memory of runs and of ten times longer ones, and how fast `pdjax --help` answers."""
 
 import os
 import subprocess
@@ -11,6 +11,11 @@ _DISTILL = """
 import sys, pdjax
 longer = {"max_samples": int(sys.argv[2]), "patience": None} if len(sys.argv) > 2 else {}
 print(pdjax.distill(sys.argv[1], progress=False, **longer).log[-1].samples)
+"""
+_TRAIN = """
+import sys, pdjax
+options = {"max_samples": int(sys.argv[1]), "patience": None, "capacity": 20_000}
+print(pdjax.train("dqn", "CartPole-v1", progress=False, **options).log[-1].samples)
 """
 
 
@@ -34,6 +39,9 @@ def main() -> None:
         samples, seconds, megabytes = measure("-c", _DISTILL, teacher, *longer)
         rows.append({"job": job, "samples": int(samples), "seconds": seconds, "MB": megabytes})
         longer = [str(10 * int(samples))]
+    for budget in ("30000", "300000"):
+        samples, seconds, megabytes = measure("-c", _TRAIN, budget)
+        rows.append({"job": "dqn", "samples": int(samples), "seconds": seconds, "MB": megabytes})
     print(*rows, sep="\n")
     finish(rows, args.json)
 

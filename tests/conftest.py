@@ -1,7 +1,9 @@
 import csv
 from pathlib import Path
 
+import gymnasium as gym
 import jax
+import numpy as np
 import pytest
 
 import pdjax
@@ -38,6 +40,16 @@ def train(teachers, env, rounds, **options):
         return jax.lax.scan(lambda state, key: step(key, state), init(key), keys)
 
     return jax.jit(run)(jax.random.key(0))
+
+
+def gymnasium_returns(policy, task, episodes):
+    env, returns = gym.make(task), np.zeros(episodes)
+    for seed in range(episodes):
+        (obs, _), done = env.reset(seed=seed), False
+        while not done:
+            obs, reward, terminated, truncated, _ = env.step(policy.act(obs))
+            returns[seed], done = returns[seed] + reward, terminated or truncated
+    return returns
 
 
 @pytest.fixture

@@ -3,12 +3,11 @@
 import subprocess
 import sys
 
-import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import DATA, QUICK, ZOO, needs_zoo
+from conftest import DATA, QUICK, ZOO, gymnasium_returns, needs_zoo
 from probes import Corridor, Noise, Poisoned
 
 import pdjax
@@ -24,16 +23,6 @@ SINE = pdjax.from_function(lambda obs: jnp.sin(2 * obs[:1]), PAYS_FOR_SINE)
 
 def distill_sine(**options):
     return pdjax.distill(SINE, PAYS_FOR_SINE, progress=False, **QUICK | options)
-
-
-def gymnasium_returns(policy, task, episodes):
-    env, returns = gym.make(task), np.zeros(episodes)
-    for seed in range(episodes):
-        (obs, _), done = env.reset(seed=seed), False
-        while not done:
-            obs, reward, terminated, truncated, _ = env.step(policy.act(obs))
-            returns[seed], done = returns[seed] + reward, terminated or truncated
-    return returns
 
 
 def test_a_saved_student_matches_its_teacher_in_gymnasium_itself(tmp_path):

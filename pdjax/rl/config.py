@@ -64,9 +64,9 @@ class PPOConfig(LearnerConfig):
     name: ClassVar[str] = "ppo"
 
     learning_rate: float = 4e-3
+    critic_learning_rate: float = 5e-3
     num_envs: int = static(32)
-    steps_per_round: int = static(64)
-    batch_size: int = static(512)
+    steps_per_round: int = static(32)
     epochs: int = static(4)
     gae_lambda: float = 0.95
     clip: float = 0.2
