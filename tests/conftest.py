@@ -1,4 +1,5 @@
 import csv
+import os
 from pathlib import Path
 
 import gymnasium as gym
@@ -7,7 +8,10 @@ import numpy as np
 import pytest
 
 import pdjax
+from pdjax.jobs.stopwatch import _CPU_OPTIONS
 
+# Compile the tests' own functions as fast as the jobs compile theirs.
+os.environ["XLA_FLAGS"] = " ".join(f"--{k}={v}".lower() for k, v in _CPU_OPTIONS.items())
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 DATA = Path(__file__).parent / "data"

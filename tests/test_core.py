@@ -46,6 +46,16 @@ def test_soap_solves_an_ill_conditioned_regression_that_adam_cannot():
     assert distance_left(optax.scale_by_adam()) > 0.3
 
 
+def test_soap_steps_stay_small_when_gradients_have_low_rank():
+    soap, rng = pdjax.scale_by_soap(refresh_every=5), np.random.default_rng(0)
+    columns = rng.normal(size=(60, 1, 3)) * (np.arange(60) % 20 == 0)[:, None, None]
+    gradients = jnp.asarray(rng.normal(size=(17, 1)) * np.cumsum(columns, 0), "f4")
+    _, steps = jax.lax.scan(
+        lambda s, g: soap.update(g, s)[::-1], soap.init(gradients[0]), gradients
+    )
+    assert np.sqrt(np.square(steps).mean((1, 2))).max() < 2
+
+
 def test_soap_without_bases_is_adam():
     soap, adam = pdjax.scale_by_soap(max_side=1), optax.scale_by_adam(0.9, 0.95, 1e-12)
     rng = np.random.default_rng(1)

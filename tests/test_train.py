@@ -132,7 +132,7 @@ def test_a_lucky_start_does_not_reach_a_target():
     ],
 )
 def test_bad_input_is_refused_before_compiling(name, task, options, message, monkeypatch):
-    monkeypatch.delattr("pdjax.jobs.stopwatch.Stopwatch.call")
+    monkeypatch.delattr("jax.stages.Lowered.compile")
     with pytest.raises(pdjax.InputError, match=message):
         pdjax.train(name, task, **options)
 

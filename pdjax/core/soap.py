@@ -10,6 +10,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+# Adam's steps stay near 1. Here rounding, or a new basis, can put momentum where the second
+# moment is almost zero, and one such step would wreck the network.
+_MAX_STEP = 2.0
+
 
 class _Side(NamedTuple):
     """The rows or the columns of one matrix."""
@@ -116,6 +120,7 @@ def scale_by_soap(
             step = (
                 debias.astype(g.dtype) * _rotate(momentum, leaf) / (jnp.sqrt(second_moment) + eps)
             )
+            step = jnp.clip(step, -_MAX_STEP, _MAX_STEP)
             steps.append(_shaped_like(_rotate(step, leaf, back=True), flat[index]))
             leaves[index] = leaf._replace(momentum=momentum, second_moment=second_moment)
         return jax.tree.unflatten(structure, steps), SoapState(count, leaves)
