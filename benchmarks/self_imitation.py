@@ -7,27 +7,32 @@ import pdjax
 from pdjax.jobs.statistics import mean_interval
 
 
-def returns(algorithm: str, task: str, delay: int, samples: int, seeds: range) -> list[float]:
+def returns(config: pdjax.PPOConfig, task: str, delay: int, seeds: int) -> list[float]:
     env = pdjax.make_env(task, reward_delay=delay)
-    options = {"max_samples": samples, "patience": None, "progress": False}
-    return [pdjax.train(algorithm, env, seed=seed, **options).mean for seed in seeds]
+    return [pdjax.train(config, env, seed=seed, progress=False).mean for seed in range(seeds)]
+
+
+def with_interval(values: np.ndarray) -> str:
+    low, high = mean_interval(values)
+    return f"{values.mean():.1f} [{low:.1f}, {high:.1f}]"
 
 
 def main() -> None:
     parser = arguments(__doc__, seeds=10, zoo=False)
     parser.add_argument("--task", default="pdjax:PointMass")
     parser.add_argument("--delay", type=int, default=20)
-    parser.add_argument("--samples", type=int, default=200_000)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--samples", type=int, default=100_000)
+    parser.add_argument("--weights", type=float, nargs="+", default=[1.0, 3.0], help="of the bonus")
     args = parser.parse_args()
-    seeds = range(args.first_seed, args.first_seed + args.seeds)
-    jobs = [(name, args.task, args.delay, args.samples, seeds) for name in ("gasil", "ppo")]
-    gasil, ppo = map(np.array, in_parallel(returns, jobs, workers=2))
-    rows = []
-    for name, values in {"gasil": gasil, "ppo": ppo, "difference": gasil - ppo}.items():
-        low, high = mean_interval(values)
-        print(f"{name:<10} {values.mean():.1f} [{low:.1f}, {high:.1f}]")
-        rows.append({"name": name, "by_seed": values.tolist(), "interval": [low, high]})
+    shared = {"max_samples": args.samples, "patience": None}
+    configs = [pdjax.GASILConfig(imitation_weight=weight, **shared) for weight in args.weights]
+    jobs = [(c, args.task, args.delay, args.seeds) for c in (pdjax.PPOConfig(**shared), *configs)]
+    ppo, *others = map(np.array, in_parallel(returns, jobs, workers=2))
+    print(f"ppo: {with_interval(ppo)}")
+    rows = [{"algorithm": "ppo", "returns": ppo.tolist()}]
+    for weight, gasil in zip(args.weights, others, strict=True):
+        print(f"gasil at {weight:g}: {with_interval(gasil)}, ahead by {with_interval(gasil - ppo)}")
+        rows.append({"algorithm": "gasil", "weight": weight, "returns": gasil.tolist()})
     finish(rows, args.json)
 
 

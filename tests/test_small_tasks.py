@@ -26,7 +26,7 @@ def test_the_grid_has_a_six_step_path_walls_and_a_time_limit():
 
 
 def test_the_point_mass_is_paid_once_for_each_object_and_pays_for_effort():
-    steps = play(pdjax.make_env("pdjax:PointMass"), [[1.0, 0]] * 4 + [[-9.0, 0]] * 20)
+    steps = play(pdjax.make_env("pdjax:PointMass"), [[1.0, 0]] * 2 + [[-9.0, 0]] * 22)
     assert steps.reward.sum() == pytest.approx(5 + 10 - 24 * 0.01, abs=1e-4)
     assert (steps.final_obs[-1, 0], steps.final_obs[-1, 2:].sum()) == (-1, 2)
 

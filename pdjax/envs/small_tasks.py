@@ -53,7 +53,7 @@ class PointMass(Env):
         ],
         np.float32,
     )
-    _SPEED, _REACH, _EFFORT = 0.1, 0.15, 0.01
+    _SPEED, _REACH, _EFFORT = 0.25, 0.15, 0.01
     observation_space, action_space = Box((2 + len(_OBJECTS),)), Box.between(-1, 1, (2,))
 
     def _start(self, keys: Array) -> tuple[Array, Observation]:

@@ -116,11 +116,11 @@ class GASILConfig(PPOConfig):
 
     name: ClassVar[str] = "gasil"
 
-    imitation_weight: float = 0.5  # In units of the mean size of the task's rewards.
-    best_episodes: int = static(10)
+    imitation_weight: float = 1.0  # In units of the mean size of the task's rewards.
+    best_episodes: int = static(4)
     kept_steps: int = static(1000)  # Of a longer episode, only the end is kept.
     discriminator_updates: int = static(8)
-    discriminator_learning_rate: float = 1e-3
+    discriminator_learning_rate: float = 5e-3
 
     def _check(self) -> None:
         super()._check()
