@@ -22,24 +22,36 @@ pytestmark = pytest.mark.usefixtures("loose_broadcasting")
         ("InvertedPendulum-v5", {"engine": "mjx"}),
     ],
 )
-def test_a_chunk_makes_no_host_transfer(task, options):
+def test_a_chunk_of_distillation_makes_no_host_transfer(task, options):
     env = pdjax.make_env(task, **options)
     teacher = pdjax.from_function(lambda obs: obs[1:2], env)
     config = pdjax.SupervisedConfig(**QUICK)
-    recipe = jax.tree_util.Partial(pdjax.supervised_distillation, teacher, env, config)
-    recipe, key = jax.device_put(recipe), jax.random.key(0)
+    state = three_rounds_on_the_device(pdjax.supervised_distillation, teacher, env, config)
+    assert state.store.size == 3 * config.samples_per_round
+
+
+@pytest.mark.parametrize(
+    "config", [pdjax.GASILConfig(), pdjax.SACConfig(capacity=1000)], ids=lambda c: c.name
+)
+def test_a_chunk_of_training_makes_no_host_transfer(config):
+    state = three_rounds_on_the_device(pdjax.learner, config, pdjax.make_env("Pendulum-v1"))
+    assert state.collector.inputs.weight == 3 * config.samples_per_round
+
+
+def three_rounds_on_the_device(*recipe):
+    recipe, key = jax.device_put(jax.tree_util.Partial(*recipe)), jax.random.key(0)
     arguments = recipe, key, initial_state(recipe, key), jnp.int32(0), jnp.int32(3)
     lowered = run_chunk.lower(*arguments)
     chunk = lowered.compile()
     with jax.transfer_guard("disallow"):
         state, _ = jax.block_until_ready(chunk(*arguments))
-    assert state.store.size == 3 * config.samples_per_round
 
     program = lowered.as_text()
     assert not re.search("callback|stablehlo.(send|recv|infeed|outfeed)", program)
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+    return state
 
 
 def test_native_physics_gives_the_same_steps_by_the_accelerators_callback(monkeypatch):

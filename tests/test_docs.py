@@ -25,6 +25,14 @@ def run(code, folder, monkeypatch):
         ("api", lambda n: (n["losses"][:, -1] < n["losses"][:, 0]).tolist() == [True, True]),
         ("distilling", lambda n: n["result"].kept > 0.97),
         ("environments", lambda n: n["step"].reward.shape == (8,)),
+        (
+            "training",
+            lambda n: (
+                n["student"].kept > 0.97
+                and n["tuned"].mean > 490
+                and n["returns"][1] > n["returns"][0]
+            ),
+        ),
         ("teachers", lambda n: pdjax.evaluate(n["lean"], n["env"]).mean == 500),
     ],
 )

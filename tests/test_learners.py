@@ -63,7 +63,10 @@ def test_a_batch_of_learners_finds_the_bottom_of_a_bowl(config):
     [
         (pdjax.PPOConfig(**SMALL), Discrete((2, 3), start=1)),
         (pdjax.GumbelTD3Config(**SMALL, **REPLAY), Discrete((2, 3), start=1)),
-        (pdjax.DQNConfig(**SMALL, **REPLAY, double=False), Discrete(3, start=1)),
+        (
+            pdjax.DQNConfig(hidden=(16,), steps_per_round=8, **REPLAY, double=False),
+            Discrete(3, start=1),
+        ),
     ],
     ids=lambda x: getattr(x, "name", ""),
 )

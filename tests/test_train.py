@@ -90,6 +90,16 @@ def test_a_host_task_with_dict_observations_trains_a_module_of_ones_own():
     assert (result.mean, result.engine) == (3, "gymnasium")
 
 
+@pytest.mark.parametrize("name", ["ppo", "gasil", "dqn", "td3", "gumbel_td3", "sac"])
+def test_a_round_keeps_the_states_types_with_float64_enabled(name):
+    with jax.enable_x64():
+        env = Noise(Discrete(3) if name in ("dqn", "gumbel_td3") else None)
+        init, step = pdjax.learner(name, env)
+        before = jax.eval_shape(init, jax.random.key(0))
+        after, _ = jax.eval_shape(step, jax.random.key(0), before)
+    assert jax.tree.leaves(after) == jax.tree.leaves(before)
+
+
 def test_a_stall_is_counted_only_after_something_was_learned():
     noise = np.random.default_rng(0).normal(size=100)
     board, stalls, bests = Scoreboard(noise[:10], None), [], []

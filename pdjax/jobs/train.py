@@ -25,7 +25,8 @@ from pdjax.rl.learners import config_for, learner
 
 _STAGE_GROWTH = 0.2  # A stage's length, as a share of the run so far.
 _SHORTEST_STAGE = 1 / 1000  # Of `max_samples`.
-_EARLIEST_STALL = 1 / 32  # Of `max_samples`.
+# Of `max_samples`. A continued policy often gets worse before it gets better.
+_EARLIEST_STALL, _EARLIEST_CONTINUED_STALL = 1 / 32, 1 / 8
 _HOST_EPISODES = 10
 
 
@@ -70,7 +71,7 @@ def train(
 
     with contextlib.closing(env), Progress(progress) as shown:
         run = Run(recipe, env, config, seed, stopwatch, shown, callback)
-        stop_reason = _run_stages(run, config, target_return)
+        stop_reason = _run_stages(run, config, target_return, continuing=bool(starts))
         env.release(run.driver.state.collector.rollout.env)
         shown.show("measuring")
         measured = measure(run.exact_env, [run.best], [0], "policy", episodes, seed, stopwatch)
@@ -92,7 +93,9 @@ def train(
     )
 
 
-def _run_stages(run: Run, config: LearnerConfig, target_return: float | None) -> str:
+def _run_stages(
+    run: Run, config: LearnerConfig, target_return: float | None, continuing: bool
+) -> str:
     """Train until there is a reason to stop, and give it. The starting policy competes too."""
     env = run.exact_env
     numbers = range(_HOST_EPISODES if env.skips_inactive else min(env.episode_batch, MOST_EPISODES))
@@ -100,6 +103,7 @@ def _run_stages(run: Run, config: LearnerConfig, target_return: float | None) ->
     scoreboard = Scoreboard(random.returns.astype(np.float64), target_return)
     loss = exploring_return = math.nan
     validation_steps = 0
+    earliest_stall = _EARLIEST_CONTINUED_STALL if continuing else _EARLIEST_STALL
 
     def judge(policy: Policy) -> Verdict:
         def player(numbers: range) -> np.ndarray:
@@ -117,7 +121,7 @@ def _run_stages(run: Run, config: LearnerConfig, target_return: float | None) ->
             return "the loss diverged"
         if verdict.matched:
             return "target_return was reached"
-        if stalled and run.samples >= _EARLIEST_STALL * config.max_samples:
+        if stalled and run.samples >= earliest_stall * config.max_samples:
             return "validation return stopped improving"
         if run.driver.steps == config.rounds:
             return "max_samples was reached"

@@ -17,11 +17,8 @@ from pdjax.policy.networks import Convolution
 class LearnerConfig(Config):
     name: ClassVar[str]
 
-    critic_hidden: tuple[int, ...] = static((64, 64))
     convolutions: tuple[Convolution, ...] | None = static(None)  # By default, suited to the image.
-    critic_learning_rate: float = 3e-3
     gamma: float = 0.99
-    critic_warmup: int | None = static(None)  # Samples before the actor learns; with init, 8,192.
     patience: int | None = static(8)
 
     @property
@@ -35,16 +32,11 @@ class LearnerConfig(Config):
         return -(-samples // self.samples_per_round)
 
     def critic_only_rounds(self, continuing: bool) -> int:
-        default = 8192 if continuing else 0
-        return self.rounds_for(default if self.critic_warmup is None else self.critic_warmup)
+        return 0
 
     def _check(self) -> None:
         super()._check()
-        require_widths("critic_hidden", self.critic_hidden)
-        require_positive("critic_learning_rate", self.critic_learning_rate)
         require_between("gamma", self.gamma, most=1)
-        if self.critic_warmup is not None:
-            require_count("critic_warmup", self.critic_warmup, least=0)
         layers = () if self.convolutions is None else self.convolutions
         if not isinstance(layers, tuple) or not all(
             isinstance(layer, tuple) and len(layer) == 3 for layer in layers
@@ -58,7 +50,24 @@ class LearnerConfig(Config):
             require_count("Each size of a convolution", size, most=MAX_WIDTH)
 
 
-class PPOConfig(LearnerConfig):
+class ActorCriticConfig(LearnerConfig):
+    critic_hidden: tuple[int, ...] = static((64, 64))
+    critic_learning_rate: float = 3e-3
+    critic_warmup: int | None = static(None)  # Samples before the actor learns; with init, 8,192.
+
+    def critic_only_rounds(self, continuing: bool) -> int:
+        default = 8192 if continuing else 0
+        return self.rounds_for(default if self.critic_warmup is None else self.critic_warmup)
+
+    def _check(self) -> None:
+        super()._check()
+        require_widths("critic_hidden", self.critic_hidden)
+        require_positive("critic_learning_rate", self.critic_learning_rate)
+        if self.critic_warmup is not None:
+            require_count("critic_warmup", self.critic_warmup, least=0)
+
+
+class PPOConfig(ActorCriticConfig):
     """Each round's samples are used `epochs` times. Rates fall to zero at `max_samples`."""
 
     name: ClassVar[str] = "ppo"
@@ -70,6 +79,7 @@ class PPOConfig(LearnerConfig):
     epochs: int = static(4)
     gae_lambda: float = 0.95
     clip: float = 0.2
+    max_kl: float = 0.05  # A round that moves the policy further slows the actor down.
     entropy_weight: float = 0.0
     initial_std: float | None = None  # By default 0.6; with init, its own, or else 0.2.
     final_std: float | None = None  # If given, the std is not learned but shrinks to this.
@@ -89,6 +99,7 @@ class PPOConfig(LearnerConfig):
         require_count("Rows per round", self.epochs * self.samples_per_round, most=2**26)
         require_between("gae_lambda", self.gae_lambda, most=1)
         require_positive("clip", self.clip)
+        require_positive("max_kl", self.max_kl)
         require_between("entropy_weight", self.entropy_weight)
         require_flag("baseline", self.baseline)
         for name in ("initial_std", "final_std"):
@@ -172,8 +183,6 @@ class EpsilonGreedyConfig(OffPolicyConfig):
 
 
 class DQNConfig(EpsilonGreedyConfig):
-    """The policy is the Q-network, so the critic's options do not apply."""
-
     name: ClassVar[str] = "dqn"
 
     double: bool = static(True)
@@ -183,7 +192,7 @@ class DQNConfig(EpsilonGreedyConfig):
         require_flag("double", self.double)
 
 
-class TD3FamilyConfig(OffPolicyConfig):
+class TD3FamilyConfig(OffPolicyConfig, ActorCriticConfig):
     critics: int = static(2)
     policy_delay: int = static(2)  # Critic updates for each update of the actor.
 

@@ -23,6 +23,8 @@ from pdjax.rl.config import PPOConfig
 from pdjax.rl.experience import Collector, Experience, rows
 from pdjax.rl.networks import Critic, Networks, log_stds
 
+_CONTINUED_PACE = 0.02  # A trained policy with a small std can be undone by one full step.
+
 
 class Bonus(NamedTuple):
     """A hook that adds to the rewards that are learned from, never to reported returns."""
@@ -36,6 +38,7 @@ class OnPolicyState(NamedTuple):
     trainee: Trainee  # Of the pair (the actor's parameters, the critic's).
     collector: Collector
     bonus: Any
+    pace: Array  # The share of its learning rate that the actor is allowed.
     round: Array
 
 
@@ -76,6 +79,7 @@ def on_policy(
             trainee=descent.start((policy.params, critic_params)),
             collector=Collector.start(env_key, env, space, config.num_envs),
             bonus=bonus and bonus.init(bonus_key),
+            pace=jnp.float32(_CONTINUED_PACE if networks.init else 1),
             round=jnp.int32(0),
         )
 
@@ -115,17 +119,18 @@ def on_policy(
 
     def learn(
         key: Array, state: OnPolicyState, data: _Batch, normalizer: Normalizer
-    ) -> tuple[Trainee, Array]:
+    ) -> tuple[OnPolicyState, Array]:
         remaining = jnp.maximum(1 - state.round / config.rounds, 0)
         scale = _size(data.target, data.weight)
         actor_params, critic_params = state.trainee.params
-        actor_rate = config.learning_rate * remaining * (state.round >= waiting_rounds)
+        actor_learns = state.round >= waiting_rounds
+        actor_rate = config.learning_rate * remaining * state.pace * actor_learns
         rates = (
             {name: 0 if scheduled and name == SPREAD else actor_rate for name in actor_params},
             critic.rates(critic_params, config.critic_learning_rate * remaining, scale),
         )
 
-        def loss_fn(params: Params, batch: _Batch) -> Array:
+        def loss_fn(params: Params, batch: _Batch) -> tuple[Array, Array]:
             policy = state.policy.replace(params=params[0])
             prediction, _ = policy.predict_flat(batch.inputs)
             log_ratio = policy.head.log_probability(prediction, batch.draw) - batch.log_probability
@@ -134,15 +139,22 @@ def on_policy(
             if config.baseline:
                 value = critic(params[1], normalizer(batch.inputs))
                 loss += 0.5 * jnp.square((value - batch.target) / scale)
-            return (loss * batch.weight).mean()
+            return (loss * batch.weight).mean(), _mean(0.5 * log_ratio**2, batch.weight)
 
-        def update(trainee: Trainee, indices: Array) -> tuple[Trainee, Array]:
+        def update(trainee: Trainee, indices: Array) -> tuple[Trainee, tuple[Array, Array]]:
             batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), data)
-            return descent.step(trainee, lambda params: loss_fn(params, batch), rates)
+            return descent.step(trainee, lambda params: loss_fn(params, batch), rates, has_aux=True)
 
         order = _minibatches(key, config.samples_per_round, config.batches_per_epoch, config.epochs)
-        trainee, losses = jax.lax.scan(update, state.trainee, order)
-        return unless_diverged(state.trainee, trainee, trainee.params, losses.mean())
+        trainee, (losses, kls) = jax.lax.scan(update, state.trainee, order)
+        # The first KL is the normaliser's doing, not the updates'.
+        change = jnp.sqrt(config.max_kl / jnp.maximum(kls[-1] - kls[0], 1e-12))
+        pace = state.pace * jnp.where(actor_learns, jnp.clip(change, 0.3, 1.3), 1)
+        learned = trainee, jnp.minimum(pace, 1).astype(jnp.float32)
+        (trainee, pace), loss = unless_diverged(
+            (state.trainee, state.pace), learned, trainee.params, losses.mean()
+        )
+        return state._replace(trainee=trainee, pace=pace), loss
 
     @jax.default_matmul_precision("highest")
     def step(key: Array, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
@@ -155,7 +167,8 @@ def on_policy(
             bonus_state, extra = bonus.step(bonus_key, bonus_state, experience, normalizer)
             experience = experience._replace(reward=experience.reward + extra)
         state = state._replace(policy=networks.refitted(state.policy, collector.inputs))
-        trainee, loss = learn(learn_key, state, judge(state, experience, normalizer), normalizer)
+        state, loss = learn(learn_key, state, judge(state, experience, normalizer), normalizer)
+        trainee = state.trainee
         params = trainee.params[0]
         if config.final_std is not None:
             done = jnp.minimum((state.round + 1) / config.rounds, 1)
@@ -163,7 +176,7 @@ def on_policy(
             params = params | {SPREAD: log_stds(state.policy.head, std)}
             trainee = trainee._replace(params=(params, trainee.params[1]))
         policy = state.policy.replace(params=params)
-        state = OnPolicyState(policy, trainee, collector, bonus_state, state.round + 1)
+        state = OnPolicyState(policy, trainee, collector, bonus_state, state.pace, state.round + 1)
         return state, metrics | {"loss": loss}
 
     return Algorithm(init, step)
