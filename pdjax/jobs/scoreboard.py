@@ -6,7 +6,7 @@ import numpy as np
 
 from pdjax.jobs.validation import FEWEST_EPISODES, MOST_EPISODES, Player, Returns, Verdict
 
-_NEGLIGIBLE = 0.01  # Of the best policy's lead over random.
+_NEGLIGIBLE = 0.02  # Of the best policy's lead over random.
 
 
 def _error(values: np.ndarray) -> float:

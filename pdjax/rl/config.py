@@ -19,7 +19,7 @@ class LearnerConfig(Config):
 
     convolutions: tuple[Convolution, ...] | None = static(None)  # By default, suited to the image.
     gamma: float = 0.99
-    patience: int | None = static(8)
+    patience: int | None = static(6)
 
     @property
     def rounds(self) -> int:
@@ -72,15 +72,15 @@ class PPOConfig(ActorCriticConfig):
 
     name: ClassVar[str] = "ppo"
 
-    learning_rate: float = 4e-3
-    critic_learning_rate: float = 5e-3
+    activation: str = static("tanh")
+    critic_learning_rate: float = 1e-2  # Before any reward, its errors steer the actor.
     num_envs: int = static(32)
     steps_per_round: int = static(32)
     epochs: int = static(4)
     gae_lambda: float = 0.95
     clip: float = 0.2
     max_kl: float = 0.05  # A round that moves the policy further slows the actor down.
-    entropy_weight: float = 0.0
+    entropy_weight: float | None = None  # By default 0.01 for discrete actions, else 0.
     initial_std: float | None = None  # By default 0.6; with init, its own, or else 0.2.
     final_std: float | None = None  # If given, the std is not learned but shrinks to this.
     baseline: bool = static(True)  # Without one there is no critic.
@@ -100,7 +100,8 @@ class PPOConfig(ActorCriticConfig):
         require_between("gae_lambda", self.gae_lambda, most=1)
         require_positive("clip", self.clip)
         require_positive("max_kl", self.max_kl)
-        require_between("entropy_weight", self.entropy_weight)
+        if self.entropy_weight is not None:
+            require_between("entropy_weight", self.entropy_weight)
         require_flag("baseline", self.baseline)
         for name in ("initial_std", "final_std"):
             if getattr(self, name) is not None:
@@ -114,7 +115,7 @@ class PGConfig(PPOConfig):
 
     optimizer: str = static("adam")
     learning_rate: float = 5e-3
-    critic_learning_rate: float = 1e-2
+    entropy_weight: float | None = 0.0
     num_envs: int = static(8)
     steps_per_round: int = static(256)
     batch_size: int = static(65_536)

@@ -65,6 +65,10 @@ def on_policy(
         raise InputError(f"{env} has discrete actions, which have no std. Leave that option out.")
     head = Head(env.action_space, "gaussian", "scale") if real else Head(env.action_space, "logits")
     critic, descent = Critic(networks.dense(config.critic_hidden, 1)), Descent(config.optimizer)
+    default_entropy_weight = 0 if real else 0.01
+    entropy_weight = (
+        default_entropy_weight if config.entropy_weight is None else config.entropy_weight
+    )
     scheduled = config.final_std is not None
     first_std = networks.default_std if config.initial_std is None else config.initial_std
     restarted_std = first_std if scheduled or config.initial_std is not None else None
@@ -135,18 +139,19 @@ def on_policy(
             prediction, _ = policy.predict_flat(batch.inputs)
             log_ratio = policy.head.log_probability(prediction, batch.draw) - batch.log_probability
             loss = clipped_surrogate(log_ratio, batch.advantage, config.clip)
-            loss -= config.entropy_weight * policy.head.entropy(prediction)
+            loss -= entropy_weight * policy.head.entropy(prediction)
             if config.baseline:
                 value = critic(params[1], normalizer(batch.inputs))
                 loss += 0.5 * jnp.square((value - batch.target) / scale)
             return (loss * batch.weight).mean(), _mean(0.5 * log_ratio**2, batch.weight)
 
-        def update(trainee: Trainee, indices: Array) -> tuple[Trainee, tuple[Array, Array]]:
+        def update(trainee: Trainee, indices: Array) -> tuple[Trainee, Any]:
             batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), data)
             return descent.step(trainee, lambda params: loss_fn(params, batch), rates, has_aux=True)
 
         order = _minibatches(key, config.samples_per_round, config.batches_per_epoch, config.epochs)
-        trainee, (losses, kls) = jax.lax.scan(update, state.trainee, order)
+        trainee, outputs = jax.lax.scan(update, state.trainee, order)
+        losses, kls = outputs
         # The first KL is the normaliser's doing, not the updates'.
         change = jnp.sqrt(config.max_kl / jnp.maximum(kls[-1] - kls[0], 1e-12))
         pace = state.pace * jnp.where(actor_learns, jnp.clip(change, 0.3, 1.3), 1)
