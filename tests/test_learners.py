@@ -91,6 +91,16 @@ def test_dqn_learns_the_true_value_of_the_grids_start():
     assert q_values.max() == pytest.approx(0.99**5, abs=0.015)
 
 
+def test_dqn_continues_a_policy_with_large_values_before_any_reward():
+    init = pdjax.load(DATA / "sb3/dqn")
+    init = init.replace(params=jax.tree.map(lambda x: 20 * x, init.params))
+    env = Noise(init.action_space)
+    env.observation_space = init.observation_space
+    state, metrics = jax.jit(lambda: run(pdjax.DQNConfig(**REPLAY), env, 6, init))()
+    assert np.isfinite(metrics["loss"]).all()
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(state.agent))
+
+
 def test_gumbel_td3_finds_the_six_step_path():
     env = pdjax.make_env("pdjax:Grid")
     state, _ = jax.jit(lambda: run(pdjax.GumbelTD3Config(capacity=40_000), env, 140))()

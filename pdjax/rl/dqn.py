@@ -40,14 +40,16 @@ def dqn(env: Env, config: DQNConfig, networks: Networks) -> Algorithm:
         if config.double:
             choosing_q = context.predict(agent.actor.params, batch.next_inputs).location
         target = td_target(batch.reward, batch.discount, next_q_value(target_q, choosing_q)[None])
+        # A continued policy has values before it has seen any reward.
+        scale = jnp.maximum(context.value_size, 0.01 * jnp.abs(target).mean())
 
         def loss_fn(params: Params) -> Array:
             taken = (context.predict(params, batch.inputs).location * batch.action).sum(-1)
-            return jnp.square((taken - target) / context.value_size).mean()
+            return jnp.square((taken - target) / scale).mean()
 
         rate = config.learning_rate
         if module := built_in(context.policy):
-            rate = value_rates(module, agent.actor.params, rate, context.value_size)
+            rate = value_rates(module, agent.actor.params, rate, scale)
         actor, loss = descent.step(agent.actor, loss_fn, rate)
         return Agent(actor, None, polyak(agent.targets, actor.params, config.tau)), loss
 
