@@ -68,7 +68,6 @@ NORMAL = {"distribution_type": "normal"}
         {"agent": "sac"},
         {"agent": "sac", "policy_network_layer_norm": True, "hidden_layer_sizes": (32,) * 2},
     ],
-    ids=str,
 )
 def test_a_checkpoint_acts_and_samples_as_in_brax(options, tmp_path):
     obs, make_policy = write(tmp_path / "run", **options)
