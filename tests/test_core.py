@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,6 +56,20 @@ def test_soap_steps_stay_small_when_gradients_have_low_rank():
         lambda s, g: soap.update(g, s)[::-1], soap.init(gradients[0]), gradients
     )
     assert np.sqrt(np.square(steps).mean((1, 2))).max() < 2
+
+
+def test_a_batch_of_stacked_networks_is_factorised_one_matrix_at_a_time_on_a_cpu():
+    """Batched LAPACK calls can deadlock XLA's thread pool."""
+    soap, alone = pdjax.scale_by_soap(stacked=True), pdjax.scale_by_soap()
+    gradients = jax.random.normal(jax.random.key(0), (3, 2, 5, 5))
+    steps = jax.jit(jax.vmap(lambda g: soap.update(g, soap.init(g))[0]))
+    program = steps.trace(gradients).lower(lowering_platforms=("cpu",)).as_text()
+    assert set(re.findall(r"lapack_ssyevd.*: \(tensor<(\w+)>", program)) == {"5x5xf32"}
+    step = steps(gradients)[2, 1]
+    expected = alone.update(gradients[2, 1], alone.init(gradients[2, 1]))[1].leaves[0]
+    # The first step is diagonal in its own bases, apart from magnified rounding.
+    rotated = expected.rows.basis.T @ step @ expected.columns.basis
+    np.testing.assert_allclose(np.abs(np.diag(rotated)), 1, atol=1e-2)
 
 
 def test_soap_without_bases_is_adam():

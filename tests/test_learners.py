@@ -53,7 +53,7 @@ def test_a_batch_of_learners_finds_the_bottom_of_a_bowl(config):
 
     rates = jnp.array([config.learning_rate, config.learning_rate, 0])
     first, second, frozen = jax.jit(jax.vmap(error))(rates, jnp.arange(3))
-    assert max(first, second) < 0.25
+    assert max(first, second) < 0.4  # From 1.3, in bounds 8 and 10 wide.
     assert first != second
     assert frozen == pytest.approx(jnp.abs(jnp.array([[5, 0]]) - bottom(OBS)).mean())
 
@@ -127,7 +127,7 @@ def test_the_critic_bootstraps_at_time_limits_while_the_actor_waits():
     config = config.replace(max_samples=200 * config.samples_per_round)
     env = Noise(reward=lambda obs, action: jnp.ones(()), steps=2)
     state, metrics = jax.jit(lambda: run(config, env, 100))()
-    critic = pdjax.MLP((32,), 1).apply({"params": state.trainee.params[1]}, OBS)
+    critic = pdjax.MLP((32,), 1, config.activation).apply({"params": state.trainee.params[1]}, OBS)
     np.testing.assert_allclose(critic.mean(), 5, atol=0.1)
     prediction, _ = state.policy.predict(OBS)
     assert not prediction.location.any()

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from pdjax.core.linalg import eigh
+
 # Adam's steps stay near 1. Here rounding, or a new basis, can put momentum where the second
 # moment is almost zero, and one such step would wreck the network.
 _MAX_STEP = 2.0
@@ -98,7 +100,7 @@ def scale_by_soap(
 
     def refresh(leaves: list[_Leaf]) -> list[_Leaf]:
         def eigenbasis(side: _Side | None) -> _Side | None:
-            return side and side._replace(basis=jax.lax.linalg.eigh(side.covariance)[0])
+            return side and side._replace(basis=eigh(side.covariance)[1])
 
         return [x._replace(rows=eigenbasis(x.rows), columns=eigenbasis(x.columns)) for x in leaves]
 

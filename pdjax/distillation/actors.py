@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pdjax.core.linalg import eigh
 from pdjax.core.rollout import Actor
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.base import select
@@ -60,7 +61,7 @@ def collecting_actor(
     space = student.action_space
     if config.actor == "dart" and isinstance(space, Box):
         # Unlike a Cholesky factor, this root exists for singular and zero matrices.
-        variances, axes = jnp.linalg.eigh(noise)
+        variances, axes = eigh(noise)
         root = jnp.sqrt(jnp.maximum(variances, 0))[:, None] * axes.T
 
     def perturbed(key: Array, action: Array) -> Array:
