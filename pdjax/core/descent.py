@@ -34,10 +34,15 @@ class Descent:
     def step(
         self, trainee: Trainee, loss_fn: Callable[[Params], Any], rate: Any, has_aux: bool = False
     ) -> tuple[Trainee, Any]:
-        """One step, and what `loss_fn` gave. `rate` is a number, or a prefix tree of them."""
+        """One step, and what `loss_fn` gave.
+
+        `rate` is a number, or a prefix tree of numbers and of arrays with one for each weight.
+        """
         output, gradients = jax.value_and_grad(loss_fn, has_aux=has_aux)(trainee.params)
-        steps, opt_state = self._optimizer.update(gradients, trainee.opt_state)
         rates = jax.tree.broadcast(rate, trainee.params)
+        # SOAP would pass the gradient of a weight that cannot move on to its neighbours.
+        gradients = jax.tree.map(lambda g, r: g * (r != 0) if jnp.ndim(r) else g, gradients, rates)
+        steps, opt_state = self._optimizer.update(gradients, trainee.opt_state)
         params = jax.tree.map(
             lambda p, s, r: (p - r * s).astype(p.dtype), trainee.params, steps, rates
         )

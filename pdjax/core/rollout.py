@@ -49,6 +49,11 @@ class Episodes(NamedTuple):
     faulty: Any
 
 
+def rows(tree: Any) -> Any:
+    """Merge the axes of time and environments."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
 def policy_actor(policy: Policy, count: int, deterministic: bool = True) -> Actor:
     def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Any]:
         return *policy.step(obs, memory, key=None if deterministic else key), None

@@ -25,11 +25,18 @@ from pdjax.policy.task import Task
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "pdjax"
+_KEPT, _ENTRY_BYTES = "_kept", 100  # The header takes about this much for each array.
 _NETWORKS = {"mlp": MLP, "cnn": CNN}
 
 
 def save(policy: Policy, path: PathLike) -> None:
     """Write `policy` atomically: a failure leaves an existing file as it was."""
+    data = file_bytes(policy)
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def file_bytes(policy: Policy) -> bytes:
     if not isinstance(policy, Policy):
         raise InputError(
             f"save takes a Policy, such as result.policy, not {type(policy).__name__}."
@@ -46,14 +53,35 @@ def save(policy: Policy, path: PathLike) -> None:
     _require_finite(arrays)
     description = {
         "version": FORMAT_VERSION,
-        "observation_space": _describe_space(policy.observation_space),
+        "observation_space": describe_space(policy.observation_space),
         "network": {"type": kind} | {name: getattr(module, name) for name in _fields(kind)},
-        "head": vars(policy.head) | {"space": _describe_space(policy.action_space)},
+        "head": vars(policy.head) | {"space": describe_space(policy.action_space)},
         "task": policy.task and dataclasses.asdict(policy.task),
     }
     metadata = {_METADATA_KEY: json.dumps(description, default=np.generic.item, allow_nan=False)}
-    with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
+    sparse = policy.is_pruned and kind == "mlp"
+    return safetensors.numpy.save(_packed(arrays) if sparse else arrays, metadata)
+
+
+def _packed(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Where it is smaller, a kernel becomes its weights and one bit for each of its places."""
+    packed = dict(arrays)
+    for name, array in arrays.items():
+        saved = 4 * np.sum(array == 0) - array.size / 8 - _ENTRY_BYTES
+        if name.endswith("/kernel") and saved > 0:
+            packed[name], packed[name + _KEPT] = array[array != 0], np.packbits(array != 0, axis=0)
+    return packed
+
+
+def _unpacked(arrays: dict[str, np.ndarray], sizes: list[int]) -> dict[str, np.ndarray]:
+    """`sizes` are the counts of inputs of the dense layers."""
+    for index, size in enumerate(sizes):
+        name = f"params/layer_{index}/kernel"
+        if (bits := arrays.pop(name + _KEPT, None)) is not None:
+            kept = np.unpackbits(bits, axis=0)[:size].astype(bool)
+            weights, arrays[name] = arrays[name], np.zeros(kept.shape, np.float32)
+            arrays[name][kept] = weights
+    return arrays
 
 
 def read(path: Path) -> Policy:
@@ -68,16 +96,19 @@ def read(path: Path) -> Policy:
                 f"{FORMAT_VERSION}. Upgrade pdjax."
             )
         arrays = file.get_tensors()
+    network, space = (
+        _read_network(description["network"]),
+        read_space(description["observation_space"]),
+    )
+    arrays = _unpacked(arrays, [space.size, *network.hidden])
     tree = traverse_util.unflatten_dict({k: jnp.asarray(x) for k, x in arrays.items()}, sep="/")
-    task = description["task"]
     policy = Policy(
         params=tree["params"],
         normalizer=Normalizer(**tree["normalizer"]) if "normalizer" in tree else None,
-        network=FeedForward(_read_network(description["network"])),
+        network=FeedForward(network),
         head=_read_head(description["head"]),
-        observation_space=_read_space(description["observation_space"]),
-        task=task
-        and Task.of(str(task["id"]), Task(**task).kwargs, tuple(map(str, task["wrappers"]))),
+        observation_space=space,
+        task=read_task(description["task"]),
     )
     check_arrays(policy)
     return policy
@@ -118,19 +149,19 @@ def _require_finite(arrays: dict[str, np.ndarray]) -> None:
             raise InputError(f"{name} holds NaN or infinity. Use a policy from before it diverged.")
 
 
-def _describe_space(space: Space) -> dict[str, Any]:
+def describe_space(space: Space) -> dict[str, Any]:
     if isinstance(space, Group):
-        return {"type": "group", "parts": [[k, _describe_space(part)] for k, part in space.parts]}
+        return {"type": "group", "parts": [[k, describe_space(part)] for k, part in space.parts]}
     if isinstance(space, Discrete):
         return {"type": "discrete", **vars(space)}
     low, high = ([x if np.isfinite(x) else None for x in b] for b in (space.low, space.high))
     return {"type": "box", "shape": space.shape, "low": low, "high": high}
 
 
-def _read_space(described: dict[str, Any]) -> Space:
+def read_space(described: dict[str, Any]) -> Space:
     require_choice("space", described["type"], ("box", "discrete", "group"))
     if described["type"] == "group":
-        return Group.of({key: _read_space(part) for key, part in described["parts"]})
+        return Group.of({key: read_space(part) for key, part in described["parts"]})
     if described["type"] == "discrete":
         count = described["count"]
         count = tuple(map(int, count)) if isinstance(count, list) else int(count)
@@ -143,6 +174,13 @@ def _read_space(described: dict[str, Any]) -> Space:
     if not {len(low), len(high)} <= {1, box.size}:
         raise InputError(f"its bounds do not have the shape {box.shape}.")
     return box
+
+
+def read_task(described: dict[str, Any] | None) -> Task | None:
+    if described is None:
+        return None
+    wrappers = tuple(map(str, described["wrappers"]))
+    return Task.of(str(described["id"]), Task(**described).kwargs, wrappers)
 
 
 def _fields(kind: str) -> list[str]:
@@ -161,5 +199,5 @@ def _read_network(described: dict[str, Any]) -> MLP:
 def _read_head(described: dict[str, Any]) -> Head:
     require_choice("head", described["kind"], typing.get_args(Kind))
     require_choice("bounding", described["bounding"], typing.get_args(Bounding))
-    fields: dict[str, Any] = described | {"space": _read_space(described["space"])}
+    fields: dict[str, Any] = described | {"space": read_space(described["space"])}
     return Head(**fields)

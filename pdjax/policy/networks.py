@@ -42,6 +42,11 @@ Norm = Literal["layer", "rms"]
 Convolution = tuple[int, int, int]  # Channels, kernel side and stride.
 
 
+def dense_layers(params: Params) -> list[str]:
+    """The names of a built-in network's dense layers, from the input to the output."""
+    return [f"layer_{index}" for index in range(sum(name.startswith("layer_") for name in params))]
+
+
 class MLP(nn.Module):
     """Dense layers named `layer_0`, `layer_1`, ...; the last one is linear.
 
@@ -58,6 +63,7 @@ class MLP(nn.Module):
     spread: Spread | None = None
     norm: Norm | None = None  # After each activation. "rms" has no parameters.
     soft_limit: float | None = None  # Outputs become `soft_limit * softsign(outputs)`.
+    pruned: bool = False  # A zero in a dense layer's kernel is then no weight at all.
 
     @property
     def output_layer(self) -> str:

@@ -9,7 +9,7 @@ from jax import Array
 
 from pdjax.errors import InputError
 from pdjax.policy.heads import Head, Prediction
-from pdjax.policy.networks import SPREAD, Memory, Network, Params
+from pdjax.policy.networks import MLP, SPREAD, Memory, Network, Params, dense_layers
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space
 from pdjax.policy.task import Task
@@ -41,10 +41,17 @@ class Policy(struct.PyTreeNode):
         return "squashed_gaussian" if squashed else self.head.kind
 
     @property
+    def is_pruned(self) -> bool:
+        module = getattr(self.network, "module", None)
+        return isinstance(module, MLP) and module.pruned
+
+    @property
     def num_params(self) -> int:
-        """The weights and biases that the deterministic action needs."""
+        """The weights and biases that the deterministic action needs; not pruned weights."""
         named = traverse_util.flatten_dict(self.params)
-        return sum(int(np.size(leaf)) for path, leaf in named.items() if path[0] != SPREAD)
+        count = sum(int(np.size(leaf)) for path, leaf in named.items() if path[0] != SPREAD)
+        pruned = dense_layers(self.params) if self.is_pruned else []
+        return count - sum(int(np.sum(np.asarray(named[name, "kernel"]) == 0)) for name in pruned)
 
     def initial_memory(self, batch_shape: Shape = ()) -> Memory:
         return self.network.initial_memory(tuple(batch_shape))

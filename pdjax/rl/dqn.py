@@ -5,6 +5,7 @@ from jax import Array
 
 from pdjax.core.algorithm import Algorithm
 from pdjax.core.descent import Descent, polyak
+from pdjax.core.pruning import sparing_pruned
 from pdjax.core.returns import td_target
 from pdjax.envs.base import Env
 from pdjax.policy.heads import Head
@@ -50,6 +51,7 @@ def dqn(env: Env, config: DQNConfig, networks: Networks) -> Algorithm:
         rate = config.learning_rate
         if module := built_in(context.policy):
             rate = value_rates(module, agent.actor.params, rate, scale)
+        rate = sparing_pruned(context.policy, agent.actor.params, rate)
         actor, loss = descent.step(agent.actor, loss_fn, rate)
         return Agent(actor, None, polyak(agent.targets, actor.params, config.tau)), loss
 

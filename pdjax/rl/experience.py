@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdjax.core.algorithm import Metrics
-from pdjax.core.rollout import Actor, RolloutState, unroll
+from pdjax.core.rollout import Actor, RolloutState, rows, unroll
 from pdjax.envs.base import Env, select
 from pdjax.policy.networks import Memory
 from pdjax.policy.normalizer import Moments
@@ -66,11 +66,6 @@ class Collector(NamedTuple):
         }
         moments = self.inputs.update(*rows((inputs, valid)))
         return self._replace(rollout=rollout, inputs=moments, earned=earned), experience, metrics
-
-
-def rows(tree: Any) -> Any:
-    """Merge the axes of time and environments."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
 def action_features(space: ActionSpace, action: Array) -> Array:

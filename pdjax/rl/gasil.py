@@ -8,11 +8,12 @@ from jax import Array
 
 from pdjax.core.algorithm import Algorithm
 from pdjax.core.descent import Descent, Trainee
+from pdjax.core.rollout import rows
 from pdjax.envs.base import Env, select
 from pdjax.policy.networks import Params
 from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.rl.config import GASILConfig
-from pdjax.rl.experience import Experience, action_features, rows
+from pdjax.rl.experience import Experience, action_features
 from pdjax.rl.networks import Critic, Networks
 from pdjax.rl.on_policy import Bonus, on_policy
 

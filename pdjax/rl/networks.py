@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdjax.envs.base import Env
 from pdjax.errors import InputError
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import CNN, MLP, SPREAD, FeedForward, Params, Spread
 from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Space
+from pdjax.policy.wrap import HasSpaces
 from pdjax.rl.config import LearnerConfig
 
 _SMALL_IMAGE, _LARGE_IMAGE = ((16, 3, 1),), ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -22,7 +22,7 @@ _SMALL_IMAGE, _LARGE_IMAGE = ((16, 3, 1),), ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 class Networks:
     """Builds a learner's networks for one task. `init` is a policy to continue from."""
 
-    def __init__(self, env: Env, config: LearnerConfig, init: Policy | None) -> None:
+    def __init__(self, env: HasSpaces, config: LearnerConfig, init: Policy | None) -> None:
         if init is not None and not isinstance(init.network, FeedForward):
             raise InputError(
                 "init is a wrapped function, which has no weights to train. "
@@ -48,7 +48,7 @@ class Networks:
         return policy if self.init else policy.replace(normalizer=self.normalizer(inputs))
 
     def policy(
-        self, key: Array, head: Head, spread: Spread | None = None, std: Any = None, **fields: Any
+        self, key: Array, head: Head, spread: Spread | None = None, std: Any = None
     ) -> Policy:
         """`init` made to offer what `head` does, or else a new policy that is close to neutral.
 
@@ -63,7 +63,7 @@ class Networks:
             network = config.own_network(size, head)
             params = network.init(key, size)
         else:
-            module = self.dense(config.hidden, head.space.size, spread=spread, **fields)
+            module = self.dense(config.hidden, head.space.size, spread=spread)
             network = FeedForward(module)
             params = silenced(module, network.init(key, size))
             if spread == "constant":

@@ -10,7 +10,7 @@ from jax import Array
 from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.descent import Trainee, unless_diverged
 from pdjax.core.returns import look_ahead
-from pdjax.core.rollout import Actor
+from pdjax.core.rollout import Actor, rows
 from pdjax.core.store import Store, row_bytes
 from pdjax.envs.base import Env
 from pdjax.policy.heads import Prediction
@@ -19,7 +19,7 @@ from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Observation
 from pdjax.rl.config import OffPolicyConfig
-from pdjax.rl.experience import Collector, action_features, rows
+from pdjax.rl.experience import Collector, action_features
 from pdjax.rl.exploration import Explorer
 from pdjax.rl.networks import Networks
 

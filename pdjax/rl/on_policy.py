@@ -11,7 +11,8 @@ from jax import Array
 from pdjax.core import returns
 from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.descent import Descent, Trainee, unless_diverged
-from pdjax.core.rollout import Actor
+from pdjax.core.pruning import sparing_pruned
+from pdjax.core.rollout import Actor, rows
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
 from pdjax.policy.heads import Head
@@ -20,7 +21,7 @@ from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Observation
 from pdjax.rl.config import PPOConfig
-from pdjax.rl.experience import Collector, Experience, rows
+from pdjax.rl.experience import Collector, Experience
 from pdjax.rl.networks import Critic, Networks, log_stds
 
 _CONTINUED_PACE = 0.02  # A trained policy with a small std can be undone by one full step.
@@ -129,8 +130,9 @@ def on_policy(
         actor_params, critic_params = state.trainee.params
         actor_learns = state.round >= waiting_rounds
         actor_rate = config.learning_rate * remaining * state.pace * actor_learns
+        by_part = {name: 0 if scheduled and name == SPREAD else actor_rate for name in actor_params}
         rates = (
-            {name: 0 if scheduled and name == SPREAD else actor_rate for name in actor_params},
+            sparing_pruned(state.policy, actor_params, by_part),
             critic.rates(critic_params, config.critic_learning_rate * remaining, scale),
         )
 
