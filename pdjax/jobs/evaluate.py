@@ -9,9 +9,10 @@ import numpy as np
 
 from pdjax.envs.base import Env
 from pdjax.errors import require_count
+from pdjax.formats.onnx_policy import assumed
 from pdjax.jobs import statistics
 from pdjax.jobs.episodes import RANDOM, play_episodes
-from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
+from pdjax.jobs.pairing import PolicyLike, as_policies, paired
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import Comparison, Evaluation
 from pdjax.jobs.seeds import Stream, stream_key
@@ -31,8 +32,8 @@ def evaluate(
 ) -> Evaluation:
     """The policy's returns in `env`, by default the task that it was trained on."""
     require_count("episodes", episodes, most=MAX_EPISODES)
-    players = as_policies([policy])
-    with contextlib.closing(env_for(players, env).exact) as exact:
+    players, env = paired([policy], env)
+    with contextlib.closing(env.exact) as exact:
         return measure(
             exact, players, [0], "policy", episodes, seed, Stopwatch(), not deterministic
         )
@@ -49,8 +50,8 @@ def compare(
 ) -> Comparison:
     """The share of the teacher's return that the student keeps; of several, their mean return."""
     check_comparison_episodes(episodes)
-    players = (*as_policies([student]), *as_policies(teacher))
-    with contextlib.closing(env_for(players, env).exact) as exact:
+    players, env = paired([student, *as_policies(teacher)], env)
+    with contextlib.closing(env.exact) as exact:
         return measure_kept(
             exact, players, episodes, seed, Stopwatch(), Progress(False), not deterministic
         )
@@ -119,7 +120,7 @@ def measure(
     returns = np.array([each.returns for each in played], np.float64).mean(0)
     lengths = np.stack([each.lengths for each in played])
     faulty = int(np.sum([each.faulty for each in played]))
-    notes = list(env.notes)
+    notes = [*env.notes, *(note for i in indices if i != RANDOM for note in assumed(players[i]))]
     if faulty:
         notes.append(f"A NaN or infinity cut short {faulty} of the {role}'s episodes.")
     for task in dict.fromkeys(players[i].task for i in indices if i != RANDOM):

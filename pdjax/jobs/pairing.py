@@ -11,6 +11,7 @@ from pdjax.envs.make import make_env
 from pdjax.errors import InputError
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
+from pdjax.formats.onnx_policy import fitted
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Group, Space
 from pdjax.policy.task import TIME_FEATURE, Task
@@ -18,6 +19,15 @@ from pdjax.policy.task import TIME_FEATURE, Task
 PolicyLike = Policy | PathLike
 # A further colon would make Gymnasium import a module that a file has named.
 _PLAIN_TASK = re.compile(r"((brax|gymnax|gymnasium|pdjax):)?[\w./-]+")
+
+
+def paired(
+    policies: PolicyLike | Sequence[PolicyLike], env: Any = None, /, **options: Any
+) -> tuple[tuple[Policy, ...], Env]:
+    """The policies and their environment. One whose file names no spaces takes the task's."""
+    loaded = as_policies(policies)
+    built = env_for(loaded, env, **options)
+    return tuple(_fitted(policy, built) for policy in loaded), built
 
 
 def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ...]:
@@ -50,8 +60,12 @@ def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> E
     if one_short and task and TIME_FEATURE in task.wrappers:
         built = make_env(built, time_feature=True)
     for policy in policies:
-        _check_fit(policy, built)
+        _check_fit(_fitted(policy, built), built)
     return built
+
+
+def _fitted(policy: Policy, env: Env) -> Policy:
+    return fitted(policy, env.observation_space, env.action_space)
 
 
 def _trained_on(task: Task | None, options: dict[str, Any]) -> Env:

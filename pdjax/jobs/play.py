@@ -16,7 +16,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import require_choice, require_count
 from pdjax.formats.files import PathLike, check_writable, replacing
 from pdjax.jobs.episodes import episode_keys
-from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
+from pdjax.jobs.pairing import PolicyLike, paired
 from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.policy.policy import Policy
 
@@ -43,8 +43,8 @@ def play(
     require_choice("video extension", extension, _ENCODINGS)
     named = dict(policies) if isinstance(policies, Mapping) else {"policy": policies}
     require_count("The number of policies in a video", len(named), most=8)
-    players = as_policies(list(named.values()))
-    filmed = env_for(players, env).for_video()
+    players, env = paired(list(named.values()), env)
+    filmed = env.for_video()
     starts = episode_keys(stream_key(seed, Stream.REPORT), jnp.arange(1))
     reels = {name: _film(p, filmed, starts) for name, p in zip(named, players, strict=True)}
     shown: dict[str, tuple[np.ndarray, float]] = {}

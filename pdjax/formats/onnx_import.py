@@ -1,0 +1,38 @@
+"""Importing a feed-forward policy from an ONNX file."""
+
+import json
+from pathlib import Path
+
+from pdjax.errors import InputError
+from pdjax.formats import onnx_parsing, onnx_policy, onnx_weights, sb3_normalizer
+from pdjax.formats.native import read_space, read_task
+from pdjax.policy.heads import Bounding
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Group
+
+_METADATA_KEY = "pdjax"
+
+
+def read(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | None) -> Policy:
+    parsed, metadata = onnx_parsing.parse(path)
+    program, weights = onnx_weights.separate(parsed.folded())
+    if _METADATA_KEY in metadata:  # pdjax wrote it, with its normaliser and bounds inside.
+        return _as_described(onnx_policy.as_policy(program, weights, "clip"), metadata)
+    policy = onnx_policy.as_policy(program, weights, bounding)
+    if not normalizer:
+        return policy
+    size = policy.observation_space.size
+    return policy.replace(normalizer=sb3_normalizer._read(Path(normalizer).expanduser(), size))
+
+
+def _as_described(policy: Policy, metadata: dict[str, str]) -> Policy:
+    described = json.loads(metadata[_METADATA_KEY])
+    observed, actions = (read_space(described[f"{x}_space"]) for x in ("observation", "action"))
+    assert not isinstance(actions, Group)
+    policy = onnx_policy.fitted(policy, observed, actions)
+    if (policy.observation_space, policy.action_space) != (observed, actions):
+        raise InputError(
+            f"its graph does not map {observed} to {actions}, as its metadata says. "
+            "Export it again."
+        )
+    return policy.replace(task=read_task(described["task"]))
