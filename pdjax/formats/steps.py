@@ -1,0 +1,218 @@
+"""A policy's deterministic action as a list of plain steps, each from flat floats to flat floats.
+
+Every export is written from this list, so no writer knows about networks or heads.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pdjax.errors import InputError, require_choice
+from pdjax.formats.int8 import Grid, Scales
+from pdjax.formats.layout import Field, fields
+from pdjax.formats.native import check_arrays
+from pdjax.policy.heads import Head
+from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Params
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Discrete
+
+NORM_EPSILON = 1e-6  # Flax's.
+
+
+@dataclasses.dataclass(frozen=True)
+class OneHot:
+    """Copies real fields and codes each choice; a number that is no choice gives zeros."""
+
+    fields: list[Field]
+
+
+@dataclasses.dataclass(frozen=True)
+class Affine:
+    """`(x - center) * scale + offset`."""
+
+    center: ArrayLike = 0.0
+    scale: ArrayLike = 1.0
+    offset: ArrayLike = 0.0
+
+    def terms(self) -> list[tuple[str, np.ndarray]]:
+        """The operators that change anything, in order, with their operands."""
+        return _unless_neutral(("-", self.center, 0), ("*", self.scale, 1), ("+", self.offset, 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Clip:
+    low: ArrayLike
+    high: ArrayLike
+
+    def terms(self) -> list[tuple[str, np.ndarray]]:
+        """As for `Affine`; "<" replaces whatever is less than its operand."""
+        return _unless_neutral(("<", self.low, -np.inf), (">", self.high, np.inf))
+
+
+@dataclasses.dataclass(frozen=True)
+class Dense:
+    """`(x @ kernel) * scales + bias`. Only an int8 kernel has scales."""
+
+    kernel: np.ndarray
+    bias: np.ndarray | None = None
+    scales: np.ndarray | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """`dense` on each `[side, side, channels]` patch. The result has its channels last."""
+
+    dense: Dense
+    image: tuple[int, int, int]  # Height, width and channels, however they are stored.
+    channels_first: bool
+    side: int
+    stride: int
+
+    @property
+    def result(self) -> tuple[int, int, int]:
+        height, width = ((length - self.side) // self.stride + 1 for length in self.image[:2])
+        return height, width, self.dense.kernel.shape[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Activation:
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Norm:
+    """Divides by the root mean square, after subtracting the mean if `centered`."""
+
+    centered: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Leading:
+    """Applies `steps` to the first `size` values; the rest follow the result unchanged."""
+
+    size: int
+    steps: list["Step"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Choose:
+    """For each choice, the number of the first of its highest scores."""
+
+    space: Discrete
+
+
+Step = OneHot | Affine | Clip | Dense | Convolution | Activation | Norm | Leading | Choose
+
+
+def require_exportable(policy: Policy) -> MLP:
+    """The policy's built-in network, once it is known to be sound."""
+    network = policy.network
+    module = network.module if isinstance(network, FeedForward) else None
+    if not isinstance(module, MLP) or type(module) not in (MLP, CNN):
+        part = f"the Flax module {type(module).__name__}" if module else type(network).__name__
+        raise InputError(
+            f"This policy's network is {part}, and only pdjax's MLP and CNN can be exported. "
+            "Distil it into a built-in network and export that."
+        )
+    require_choice("activation", module.activation, ACTIVATIONS)
+    if isinstance(module, CNN) and module.convolutions and len(module.image) != 3:
+        raise InputError(f"A CNN is exported for images with 3 axes, not for {module.image}.")
+    try:
+        check_arrays(policy)
+    except InputError as error:
+        raise InputError(f"Cannot export this policy: {error}") from None
+    return module
+
+
+def lower(policy: Policy, grid: Grid) -> list[Step]:
+    """The layers in `grid` become int8."""
+    module = require_exportable(policy)
+    params = jax.tree.map(lambda x: np.asarray(x, np.float32), dict(policy.params))
+    steps: list[Step] = []
+    parts = fields(policy.observation_space)
+    if any(isinstance(field.space, Discrete) for field in parts):
+        steps.append(OneHot(parts))
+    if policy.normalizer is not None:
+        mean, scale, offset, limit = map(np.asarray, policy.normalizer)
+        steps += [Affine(mean, scale, offset), Clip(-limit, limit)]
+    if isinstance(module, CNN):
+        steps += _image_steps(module, params, policy.observation_space.size, grid)
+    used_outputs = policy.action_space.size * policy.head.quantiles  # The rest is the spread.
+    return [*steps, *_dense_steps(module, params, used_outputs, grid), *_head_steps(policy.head)]
+
+
+def _dense(layer: Params, scales: Scales | None, outputs: int | None = None) -> Dense:
+    kernel = layer["kernel"].reshape(-1, layer["kernel"].shape[-1])
+    bias = layer["bias"][:outputs] if "bias" in layer else None
+    if scales is None:
+        return Dense(kernel[:, :outputs], bias)
+    return Dense(scales.whole(kernel)[:, :outputs].astype(np.int8), bias, scales.outputs[:outputs])
+
+
+def _image_steps(module: CNN, params: Params, size: int, grid: Grid) -> list[Step]:
+    pixels, channels_first = math.prod(module.image), module.channels_first
+    steps: list[Step] = []
+    channels = module.image[0 if channels_first else -1] if module.image else 1
+    if channels_first and not module.convolutions:  # The channels still move to the end.
+        copy = Dense(np.eye(channels, dtype=np.float32))
+        steps.append(Convolution(copy, (pixels // channels, 1, channels), True, 1, 1))
+    for index, (_, side, stride) in enumerate(module.convolutions):
+        if index == 0:
+            height, width = module.image[1:] if channels_first else module.image[:2]
+            image = height, width, channels
+        dense = _dense(params[f"conv_{index}"], grid.get(f"conv_{index}"))
+        convolution = Convolution(dense, image, channels_first and index == 0, side, stride)
+        steps += [convolution, Activation(module.activation)]
+        image = convolution.result
+    return [Leading(pixels, steps)] if steps and pixels < size else steps
+
+
+def _dense_steps(module: MLP, params: Params, outputs: int, grid: Grid) -> Iterator[Step]:
+    def layer(name: str, outputs: int | None = None) -> Iterator[Step]:
+        if name in grid:
+            yield Affine(scale=grid[name].inputs)
+        yield _dense(params[name], grid.get(name), outputs)
+
+    for index in range(len(module.hidden)):
+        yield from layer(f"layer_{index}")
+        yield Activation(module.activation)
+        if module.norm is not None:
+            yield Norm(centered=module.norm == "layer")
+        if module.norm == "layer":
+            norm = params[f"norm_{index}"]
+            yield Affine(scale=norm["scale"], offset=norm["bias"])
+    yield from layer(module.output_layer, outputs)
+    if module.soft_limit is not None:
+        yield Activation("softsign")
+        yield Affine(scale=module.soft_limit)
+
+
+def _head_steps(head: Head) -> Iterator[Step]:
+    space = head.space
+    if isinstance(space, Discrete):
+        if head.quantiles > 1:  # Their sum ranks the choices as their mean does.
+            yield Dense(np.tile(np.eye(space.size, dtype=np.float32), (head.quantiles, 1)))
+        yield Choose(space)
+        return
+    if head.mean_limit is not None:
+        yield Clip(-head.mean_limit, head.mean_limit)
+    if head.bounding == "tanh":
+        yield Activation("tanh")
+    if head.bounding != "clip":
+        center, radius = space.center_and_radius
+        yield Affine(scale=radius, offset=center)
+    yield Clip(*space.bounds)
+
+
+def _unless_neutral(*terms: tuple[str, ArrayLike, float]) -> list[tuple[str, np.ndarray]]:
+    """An operand that is the same everywhere becomes a scalar."""
+    kept = []
+    for operator, operand, neutral in terms:
+        values = np.asarray(operand, np.float32)
+        if (values != neutral).any():
+            kept.append((operator, values if len(np.unique(values)) > 1 else values.ravel()[0]))
+    return kept

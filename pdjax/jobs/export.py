@@ -1,0 +1,142 @@
+"""`export`: write a policy as ONNX or C, once that is known to act as the policy does."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pdjax.errors import InputError, require_flag
+from pdjax.formats import c_writer, runtimes
+from pdjax.formats.files import PathLike, check_writable, replacing
+from pdjax.formats.int8 import Grid
+from pdjax.formats.int8_rounding import quantize
+from pdjax.formats.layout import pack
+from pdjax.formats.loading import locate
+from pdjax.formats.steps import lower, require_exportable
+from pdjax.jobs import export_check
+from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
+from pdjax.jobs.export_result import ExportResult
+from pdjax.jobs.export_tuning import recover
+from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
+from pdjax.jobs.progress import Progress
+from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.policy.policy import Policy
+
+
+class _Built(NamedTuple):
+    files: dict[Path, bytes]
+    weight_bytes: int
+    runner: str | None = None
+    actions: np.ndarray | None = None
+    precision: float = export_check.FLOAT_PRECISION  # Of its arithmetic.
+
+
+def export(
+    policy: PolicyLike,
+    out: PathLike,
+    *,
+    int8: bool = False,
+    env: Any = None,
+    seed: int = 0,
+    episodes: int = 100,
+    progress: bool = True,
+) -> ExportResult:
+    """Write a policy's deterministic action as ONNX or C. A failure leaves files as they were.
+
+    Args:
+        policy: A policy with a built-in network, or its path.
+        out: Ends in ".onnx", or in ".c" to write that and its header.
+        int8: Store the weights as int8, with a scale for each channel.
+        env: Anything that `make_env` takes. The export is then checked on its observations, and
+            an int8 policy's return is measured, after fine-tuning if rounding cost over a point.
+        seed: Decides the observations, any fine-tuning and all episodes.
+        episodes: How many fresh episodes the reported returns come from.
+        progress: Whether to show progress on standard error while episodes are played.
+    """
+    stopwatch = Stopwatch()
+    require_flag("int8", int8)
+    check_comparison_episodes(episodes)
+    paths = output_paths(out)
+    targets = [check_writable(path) for path in paths]
+    (original,) = as_policies([policy])
+    if not isinstance(policy, Policy) and locate(policy).resolve() in targets:
+        raise InputError(f"The output would overwrite the input {policy}. Choose another name.")
+    require_exportable(original)
+
+    comparison, notes = None, []
+    with contextlib.ExitStack() as stack:
+        if env is not None:
+            env = stack.enter_context(contextlib.closing(env_for([original], env)))
+        obs = export_check.observations(original, env, seed, stopwatch)
+        realistic = env is not None or original.normalizer is not None
+        exported, grid = quantize(original, obs, realistic) if int8 else (original, {})
+        if int8 and env is not None:
+            shown = stack.enter_context(Progress(progress))
+            exported, note = recover(exported, grid, original, env, seed, stopwatch, shown)
+            players = exported, original
+            comparison = measure_kept(env.exact, players, episodes, seed, stopwatch, shown)
+            notes += [*filter(None, [note]), *comparison.notes]
+        elif int8:
+            notes.append("The int8 policy's return was not measured. For that, give env (--env).")
+
+    inputs = pack(original.observation_space, obs)
+    built = _build(exported, grid, paths[0], inputs)
+    errors = None
+    if built.actions is None:
+        notes.append(
+            f"The C was not checked, because {runtimes.compiler()!r} cannot build a program that "
+            "runs here. Install a C compiler for this machine, or name one in CC."
+        )
+    elif export_check.agrees(exported, obs, built.actions, built.precision):
+        errors = export_check.errors(original, obs, built.actions)
+    else:
+        raise InputError(
+            f"With {built.runner}, the export's actions differ from the policy's by up to "
+            f"{export_check.errors(exported, obs, built.actions).largest:.3g}, which is more than "
+            "rounding, so nothing was written. Check that the policy's own actions are finite."
+        )
+    with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
+        for path, content in built.files.items():
+            stack.enter_context(replacing(path)).write_bytes(content)
+    return ExportResult(
+        policy=exported,
+        files=tuple(paths),
+        int8=int8,
+        file_bytes=sum(map(len, built.files.values())),
+        weight_bytes=built.weight_bytes,
+        checked_with=built.runner,
+        observations=len(inputs),
+        max_action_error=errors.largest if errors else None,
+        share_differing=errors.share_differing if errors else None,
+        comparison=comparison,
+        notes=tuple(notes),
+    )
+
+
+def output_paths(out: PathLike) -> list[Path]:
+    """The files that an export to `out` writes."""
+    path = Path(out).expanduser() if isinstance(out, str | os.PathLike) else Path()
+    if path.suffix.lower() not in (".onnx", ".c"):
+        raise InputError(f"Cannot export to {out}: end the name in .onnx or .c.")
+    return [path, c_writer.header_path(path)] if path.suffix.lower() == ".c" else [path]
+
+
+def _build(policy: Policy, grid: Grid, path: Path, inputs: np.ndarray) -> _Built:
+    """The files' contents, and their actions for `inputs` if they can be run here."""
+    steps = lower(policy, grid)
+    if path.suffix.lower() == ".onnx":
+        from pdjax.formats import onnx_writer
+
+        model, weight_bytes = onnx_writer.write(policy, steps)
+        return _Built({path: model}, weight_bytes, "onnxruntime", runtimes.run_onnx(model, inputs))
+    files, weight_bytes = c_writer.write(policy, steps, path)
+    outputs = math.prod(policy.action_space.shape)
+    try:
+        actions = runtimes.run_c(files, c_writer.function_name(path), inputs, outputs)
+    except runtimes.NoCompiler:
+        return _Built(files, weight_bytes)
+    precision = export_check.INT16_PRECISION if grid else export_check.FLOAT_PRECISION
+    return _Built(files, weight_bytes, runtimes.compiler(), actions, precision)

@@ -1,0 +1,92 @@
+"""Quantisation-aware fine-tuning, for a policy that rounding has cost return."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax import Array
+
+from pdjax.core import losses
+from pdjax.distillation.config import SupervisedConfig
+from pdjax.distillation.supervised import supervised_distillation
+from pdjax.envs.base import Env
+from pdjax.formats import int8
+from pdjax.jobs.driver import Driver
+from pdjax.jobs.episodes import RANDOM, play_episodes
+from pdjax.jobs.progress import Progress
+from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.jobs.validation import MOST_EPISODES
+from pdjax.policy.heads import Head, Prediction
+from pdjax.policy.networks import FeedForward
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Discrete
+
+_TOLERANCE = 0.01  # Of the float policy's lead over random.
+_ROUNDS = 24
+_LEARNING_RATE = 1e-3
+
+
+def recover(
+    rounded: Policy,
+    grid: int8.Grid,
+    policy: Policy,
+    env: Env,
+    seed: int,
+    stopwatch: Stopwatch,
+    progress: Progress,
+) -> tuple[Policy, str | None]:
+    """The better int8 policy on validation episodes, and a note if there were two."""
+    key, exact = stream_key(seed, Stream.VALIDATION), env.exact
+
+    def mean_return(players: Sequence[Policy], player: int) -> float:
+        played = play_episodes(exact, players, player, key, range(MOST_EPISODES), stopwatch)
+        return float(played.returns.mean())
+
+    progress.show("validating int8")
+    plain, wanted = (mean_return((rounded, policy), player) for player in (0, 1))
+    if plain >= wanted:
+        return rounded, None
+    lead = wanted - mean_return((rounded, policy), RANDOM)
+    if lead <= 0 or wanted - plain <= _TOLERANCE * lead:
+        return rounded, None
+    tuned = fine_tune(rounded, grid, policy, env, seed, stopwatch, progress)
+    progress.show("validating the fine-tuned int8")
+    after = mean_return((tuned, policy), 0)
+    note = f"Rounding lost {(wanted - plain) / lead:.1%} on validation episodes, and fine-tuning "
+    if after <= plain:
+        return rounded, note + "did no better, so it was not used."
+    return tuned, note + f"won back {(after - plain) / lead:.1%}."
+
+
+def fine_tune(
+    rounded: Policy,
+    grid: int8.Grid,
+    policy: Policy,
+    env: Env,
+    seed: int,
+    stopwatch: Stopwatch,
+    progress: Progress,
+) -> Policy:
+    """`rounded`, trained to act like `policy` while its weights stay int8."""
+    assert isinstance(policy.network, FeedForward)
+    config = SupervisedConfig(
+        learning_rate=_LEARNING_RATE,
+        loss=_tempered_kl if isinstance(policy.action_space, Discrete) else None,
+        first_stage_rounds=_ROUNDS,
+    )
+    config = config.with_options(max_samples=_ROUNDS * config.samples_per_round)
+    start = rounded.replace(network=int8.Rounding(policy.network.module, grid))
+    recipe = jax.tree_util.Partial(supervised_distillation, policy, env, config, start)
+    driver = Driver(recipe, seed, stopwatch)
+    for _ in driver.run(_ROUNDS):
+        progress.show("fine-tuning", driver.steps, _ROUNDS)
+    env.release(driver.state.rollout.env)
+    params = jax.tree.map(np.asarray, driver.state.policy.params)
+    return rounded.replace(params=jax.device_put(int8.nearest(params, grid)))
+
+
+def _tempered_kl(student: Prediction, teacher: Prediction, _: Head, temperature: Array) -> Array:
+    """Both sides are tempered, so that the policy's own scores are already the best answer."""
+    kl = losses.policy_kl(student.location / temperature, teacher.location / temperature)
+    return kl.reshape(len(kl), -1).sum(-1)
