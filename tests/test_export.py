@@ -40,6 +40,10 @@ def test_an_agents_exports_act_as_it_does_in_sb3(name, tmp_path):
     np.testing.assert_allclose(onnx_actions(model.files[0], obs), wanted, atol=1e-4)
     actions = c_actions(c.files[0], obs.reshape(len(obs), -1), wanted[0].size)
     np.testing.assert_allclose(actions.reshape(wanted.shape), wanted, atol=1e-4)
+    imported = pdjax.load(model.files[0])
+    np.testing.assert_allclose(imported.act(obs), wanted, atol=1e-4)
+    with pytest.raises(pdjax.InputError, match="an imported ONNX graph"):
+        pdjax.export(imported, tmp_path / "again.c")
     for result in (model, c):
         assert result.max_action_error < 1e-5
         assert result.share_differing == (None if name == "sac_normalized" else 0)
@@ -91,7 +95,7 @@ def test_what_cannot_be_exported_is_named_before_any_file_is_written(tmp_path):
     sound = linear([[1.0]])
     (tmp_path / "blocked.h").mkdir()
     for policy, out, cause in [
-        (pdjax.from_function(lambda obs: obs[:2], Noise()), "p.c", "WrappedFunction"),
+        (pdjax.from_function(lambda obs: obs[:2], Noise()), "p.c", "a wrapped function"),
         (sound.replace(network=FeedForward(nn.Dense(1))), "p.onnx", "Flax module Dense"),
         (linear([[np.nan]]), "p.c", "holds NaN"),
         (sound, "p.h", r"\.onnx or \.c"),
@@ -142,7 +146,7 @@ def test_rounding_errors_are_made_up_for_and_pruned_weights_stay_zero():
 
 
 def test_fine_tuning_wins_back_what_rounding_lost(monkeypatch):
-    monkeypatch.setattr(export_tuning, "_ROUNDS", 2)
+    monkeypatch.setattr(export_tuning, "_ROUNDS", 6)
     policy = linear([[1], [0], [0.5]], Head(Box.between(-10, 10, (1,))))
     policy = policy.replace(network=FeedForward(MLP((), 1, pruned=True)))
     env = Noise(policy.action_space, lambda obs, a: -jnp.tanh(5 * abs(a[0] - obs[0] - obs[2] / 2)))

@@ -15,12 +15,18 @@ from pdjax.errors import InputError, require_choice
 from pdjax.formats.int8 import Grid, Scales
 from pdjax.formats.layout import Field, fields
 from pdjax.formats.native import check_arrays
+from pdjax.formats.onnx_policy import OnnxNetwork
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Params
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete
+from pdjax.policy.wrap import WrappedFunction
 
 NORM_EPSILON = 1e-6  # Flax's.
+_FOREIGN: dict[type, str] = {
+    WrappedFunction: "a wrapped function",
+    OnnxNetwork: "an imported ONNX graph",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +119,7 @@ def require_exportable(policy: Policy) -> MLP:
     network = policy.network
     module = network.module if isinstance(network, FeedForward) else None
     if not isinstance(module, MLP) or type(module) not in (MLP, CNN):
-        part = f"the Flax module {type(module).__name__}" if module else type(network).__name__
+        part = _FOREIGN.get(type(network), f"the Flax module {type(module or network).__name__}")
         raise InputError(
             f"This policy's network is {part}, and only pdjax's MLP and CNN can be exported. "
             "Distil it into a built-in network and export that."

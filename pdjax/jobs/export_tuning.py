@@ -24,7 +24,7 @@ from pdjax.policy.spaces import Discrete
 
 _TOLERANCE = 0.01  # Of the float policy's lead over random.
 _ROUNDS = 24
-_LEARNING_RATE = 1e-3
+_LEARNING_RATE = 3e-4
 
 
 def recover(
@@ -39,24 +39,25 @@ def recover(
     """The better int8 policy on validation episodes, and a note if there were two."""
     key, exact = stream_key(seed, Stream.VALIDATION), env.exact
 
-    def mean_return(players: Sequence[Policy], player: int) -> float:
+    def returns(players: Sequence[Policy], player: int) -> np.ndarray:
         played = play_episodes(exact, players, player, key, range(MOST_EPISODES), stopwatch)
-        return float(played.returns.mean())
+        return np.asarray(played.returns, np.float64)
 
     progress.show("validating int8")
-    plain, wanted = (mean_return((rounded, policy), player) for player in (0, 1))
-    if plain >= wanted:
+    plain, wanted = (returns((rounded, policy), player) for player in (0, 1))
+    lost = (wanted - plain).mean()
+    if lost <= (wanted - plain).std() / len(plain) ** 0.5:  # No more than chance would give.
         return rounded, None
-    lead = wanted - mean_return((rounded, policy), RANDOM)
-    if lead <= 0 or wanted - plain <= _TOLERANCE * lead:
+    lead = (wanted - returns((rounded, policy), RANDOM)).mean()
+    if lead <= 0 or lost <= _TOLERANCE * lead:
         return rounded, None
     tuned = fine_tune(rounded, grid, policy, env, seed, stopwatch, progress)
     progress.show("validating the fine-tuned int8")
-    after = mean_return((tuned, policy), 0)
-    note = f"Rounding lost {(wanted - plain) / lead:.1%} on validation episodes, and fine-tuning "
-    if after <= plain:
+    gained = (returns((tuned, policy), 0) - plain).mean()
+    note = f"Rounding lost {lost / lead:.1%} on validation episodes, and fine-tuning "
+    if gained <= 0:
         return rounded, note + "did no better, so it was not used."
-    return tuned, note + f"won back {(after - plain) / lead:.1%}."
+    return tuned, note + f"won back {gained / lead:.1%}."
 
 
 def fine_tune(
