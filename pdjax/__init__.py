@@ -6,20 +6,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pdjax.core import losses
     from pdjax.core.algorithm import Algorithm
+    from pdjax.core.dataset import Dataset
     from pdjax.core.rollout import rollout
     from pdjax.core.soap import scale_by_soap
-    from pdjax.distillation.config import SupervisedConfig
+    from pdjax.distillation.bayesian import bayesian_distillation
+    from pdjax.distillation.config import BPDConfig, SupervisedConfig
+    from pdjax.distillation.offline import offline_distillation
     from pdjax.distillation.supervised import supervised_distillation
     from pdjax.envs.base import Env
     from pdjax.envs.make import make_env
     from pdjax.errors import InputError, TrainingError
+    from pdjax.formats.datasets import load_dataset, save_dataset
     from pdjax.formats.loading import load
     from pdjax.formats.native import save
+    from pdjax.jobs.collect import collect
     from pdjax.jobs.demo import demo_teacher
     from pdjax.jobs.distill import distill
     from pdjax.jobs.evaluate import compare, evaluate
+    from pdjax.jobs.export import export
+    from pdjax.jobs.export_result import ExportResult
     from pdjax.jobs.play import play
     from pdjax.jobs.results import Comparison, DistillResult, Evaluation, Stage, TrainResult
+    from pdjax.jobs.shrink import shrink
+    from pdjax.jobs.shrink_result import ShrinkResult, Trial
     from pdjax.jobs.train import train
     from pdjax.policy.networks import CNN, MLP
     from pdjax.policy.policy import Policy
@@ -39,13 +48,16 @@ if TYPE_CHECKING:
 # Imported on first use, so that `pdjax --help` does not wait for JAX.
 _MODULES = {
     "Algorithm": "core.algorithm",
+    "BPDConfig": "distillation.config",
     "CNN": "policy.networks",
     "Comparison": "jobs.results",
     "DDPGConfig": "rl.config",
     "DQNConfig": "rl.config",
+    "Dataset": "core.dataset",
     "DistillResult": "jobs.results",
     "Env": "envs.base",
     "Evaluation": "jobs.results",
+    "ExportResult": "jobs.export_result",
     "GASILConfig": "rl.config",
     "GumbelTD3Config": "rl.config",
     "InputError": "errors",
@@ -54,24 +66,33 @@ _MODULES = {
     "PPOConfig": "rl.config",
     "Policy": "policy.policy",
     "SACConfig": "rl.config",
+    "ShrinkResult": "jobs.shrink_result",
     "Stage": "jobs.results",
     "SupervisedConfig": "distillation.config",
     "TD3Config": "rl.config",
     "TrainResult": "jobs.results",
     "TrainingError": "errors",
+    "Trial": "jobs.shrink_result",
+    "bayesian_distillation": "distillation.bayesian",
+    "collect": "jobs.collect",
     "compare": "jobs.evaluate",
     "demo_teacher": "jobs.demo",
     "distill": "jobs.distill",
     "evaluate": "jobs.evaluate",
+    "export": "jobs.export",
     "from_function": "policy.wrap",
     "learner": "rl.learners",
     "load": "formats.loading",
+    "load_dataset": "formats.datasets",
     "losses": "core.losses",
     "make_env": "envs.make",
+    "offline_distillation": "distillation.offline",
     "play": "jobs.play",
     "rollout": "core.rollout",
     "save": "formats.native",
+    "save_dataset": "formats.datasets",
     "scale_by_soap": "core.soap",
+    "shrink": "jobs.shrink",
     "supervised_distillation": "distillation.supervised",
     "train": "jobs.train",
 }

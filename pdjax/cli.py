@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
@@ -41,6 +41,9 @@ class _Command:
     normalizer: str | None = None
     """A Stable-Baselines3 agent's VecNormalize file, if it is not beside the zip; or "none" if
     its observations were not normalised."""
+    bounding: Literal["clip", "scale", "tanh"] | None = None
+    """How an ONNX file's real outputs become actions: as they are (clip), or with -1 and 1 at the
+    task's bounds (scale), also after a tanh. By default it follows from the graph."""
     seed: int = 0
     """Decides everything random."""
     json: bool = False
@@ -50,17 +53,24 @@ class _Command:
         self, sources: Sequence[str], outputs: Sequence[Path | None] = ()
     ) -> tuple[list["Policy"], "Env"]:
         """The policies and their environment, once it is clear that the outputs can be written."""
+        policies = self._policies(sources, outputs)
+        return policies, self._env_for(policies)
+
+    def _policies(self, sources: Sequence[str], outputs: Sequence[Path | None]) -> list["Policy"]:
         from pdjax.formats.files import check_writable
-        from pdjax.jobs.pairing import env_for
 
         targets = [check_writable(path) for path in outputs if path is not None]
         if len(set(targets)) < len(targets):
             raise InputError("Two outputs have the same name. Give each its own.")
+        return [self._load(source, targets) for source in sources]
+
+    def _env_for(self, policies: Sequence["Policy"]) -> "Env":
+        from pdjax.jobs.pairing import env_for
+
         options = {"engine": self.engine} | _json_object(
             "--env-kwargs", self.env_kwargs, '{"g": 9.8}'
         )
-        policies = [self._load(source, targets) for source in sources]
-        return policies, env_for(policies, self.env, **options)
+        return env_for(policies, self.env, **options)
 
     def _load(self, source: str, targets: list[Path]) -> "Policy":
         from pdjax.formats.loading import locate
@@ -68,7 +78,7 @@ class _Command:
         if source == _DEMO:
             return pdjax.demo_teacher()
         normalizer: Any = False if self.normalizer == "none" else self.normalizer
-        policy = pdjax.load(source, normalizer=normalizer)
+        policy = pdjax.load(source, normalizer=normalizer, bounding=self.bounding)
         if not source.startswith("hf://") and locate(source).resolve() in targets:
             raise InputError(f"The output would overwrite the input {source}. Choose another name.")
         return policy
@@ -95,7 +105,7 @@ class _Training(_Command):
     quiet: bool = False
     """Show no progress."""
 
-    def _start(self, sources: Sequence[str]) -> tuple[list["Policy"], "Env"]:
+    def _start(self, sources: Sequence[str]) -> list["Policy"]:
         if self.plot is not None:
             from pdjax.jobs.plots import check_plot_path
 
@@ -104,7 +114,7 @@ class _Training(_Command):
             raise InputError(
                 f"--out writes safetensors, not {self.out.suffix}. End it in .safetensors."
             )
-        return self._prepare(sources, [self.out, self.plot])
+        return self._policies(sources, [self.out, self.plot])
 
     def _keywords(self, config: Any, *names: str) -> dict[str, Any]:
         """For the job: the flags that were given, of the common ones and `names`."""
@@ -131,12 +141,14 @@ class _Training(_Command):
 class Distill(_Training):
     """Distil a teacher into a small student, and measure how much of its return is kept."""
 
-    teacher: tuple[str, ...]
-    """A Stable-Baselines3 zip, a brax checkpoint, a pdjax file, hf://OWNER/REPO, or "demo" for a
-    built-in Pendulum teacher. Several are pooled on one task."""
+    teacher: tuple[str, ...] = ()
+    """A Stable-Baselines3 zip, an ONNX file, a brax checkpoint, a pdjax file, hf://OWNER/REPO, or
+    "demo" for a built-in Pendulum teacher. Several are pooled on one task."""
+    dataset: str | None = None
+    """An .npz file, a Minari folder or minari:ID to learn from, in place of asking a teacher."""
     method: str = "supervised"
     """Who acts: supervised (the student), cloning (the teacher), dagger (both) or dart (the
-    teacher, with noise)."""
+    teacher, with noise). Or bpd, whose student prunes itself."""
     loss: str | None = None
     """mse, nll, kl, reverse_kl, wasserstein, cross_entropy or q_regression. By default it follows
     from what the teacher offers."""
@@ -146,10 +158,76 @@ class Distill(_Training):
     """Divides the teacher's logits or Q-values. By default it is fitted to them."""
 
     def run(self) -> Output:
-        keywords = self._keywords(pdjax.SupervisedConfig, "loss", "temperature")
-        keywords |= {"stochastic": True} if self.stochastic else {}
-        teachers, env = self._start(self.teacher)
-        return self._finish(pdjax.distill(teachers, env, method=self.method, **keywords))
+        from pdjax.formats.datasets import names_dataset
+        from pdjax.jobs.distill import config_for
+
+        keywords = self._keywords(config_for(self.method), "loss", "temperature")
+        keywords |= {"method": self.method} | ({"stochastic": True} if self.stochastic else {})
+        sources, dataset = self.teacher, self.dataset
+        if dataset is None and len(sources) == 1 and names_dataset(sources[0]):
+            sources, dataset = (), sources[0]
+        if dataset is None and not sources:
+            raise InputError("There is nothing to learn from. Give --teacher or --dataset.")
+        if (
+            dataset
+            and self.out
+            and self.out.expanduser().resolve() == Path(dataset).expanduser().resolve()
+        ):
+            raise InputError(
+                f"The output would overwrite the input {dataset}. Choose another name."
+            )
+        teachers = self._start(sources)
+        env = self._env_for(teachers) if teachers or self.env else None
+        recorded = None if dataset is None else pdjax.load_dataset(dataset)
+        if not teachers and recorded is not None:
+            return self._finish(pdjax.distill(recorded, env, **keywords))
+        return self._finish(pdjax.distill(teachers, env, dataset=recorded, **keywords))
+
+
+@dataclasses.dataclass(kw_only=True)
+class Shrink(_Training):
+    """Search for the smallest student that keeps a share of the teacher's return."""
+
+    teacher: tuple[str, ...]
+    """Any policy that distill takes."""
+    keep: float = 0.95
+    """The share of the teacher's lead over random actions to keep."""
+    max_params: int | None = None
+    """Try no student that is larger."""
+    max_seconds: float | None = None
+    """Start no trial that would take the job past this."""
+    hidden: tuple[int, ...] | None = None
+    """Prune only a network of these widths. By default several depths are tried."""
+    plot: Path | None = None
+    """Where to save the plot of size against share kept, such as sizes.png."""
+    max_samples: tyro.conf.Suppress[None] = None
+
+    def run(self) -> Output:
+        keywords = self._keywords(pdjax.SupervisedConfig, "keep", "max_params", "max_seconds")
+        teachers = self._start(self.teacher)
+        return self._finish(pdjax.shrink(teachers, self._env_for(teachers), **keywords))
+
+
+@dataclasses.dataclass(kw_only=True)
+class Collect(_Command):
+    """Record a policy's episodes as a dataset."""
+
+    policy: tyro.conf.Positional[str]
+    """Any policy that distill takes."""
+    out: Path
+    """Where to save the dataset, as .npz."""
+    samples: int = 100_000
+    """How many steps to keep."""
+    noise: float = 0.0
+    """The std of noise on real actions, in units of half their range; or the chance of a uniform
+    choice."""
+
+    def run(self) -> Output:
+        (policy,), env = self._prepare([self.policy], [self.out])
+        dataset = pdjax.collect(policy, env, samples=self.samples, noise=self.noise, seed=self.seed)
+        pdjax.save_dataset(dataset, self.out)
+        data = {"env": str(env), "samples": len(dataset), "out": str(self.out)}
+        return f"task     {env}\nsaved    {self.out}, {len(dataset):,} steps", data
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -167,8 +245,8 @@ class Train(_Training):
         from pdjax.rl.learners import config_for
 
         keywords = self._keywords(config_for(self.algorithm), "target_return")
-        starts, env = self._start([] if self.init is None else [self.init])
-        init = starts[0] if starts else None
+        starts = self._start([] if self.init is None else [self.init])
+        init, env = starts[0] if starts else None, self._env_for(starts)
         return self._finish(pdjax.train(self.algorithm, env, init=init, **keywords))
 
 
@@ -177,7 +255,7 @@ class Evaluate(_Command):
     """Measure a policy's return and, given its teacher, the share kept."""
 
     policy: tyro.conf.Positional[str]
-    """A pdjax file, a Stable-Baselines3 zip or hf://OWNER/REPO."""
+    """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""
     teacher: tuple[str, ...] = ()
     """The teacher to compare with."""
     episodes: int = 100
@@ -205,7 +283,7 @@ class Play(_Command):
     """Film a policy, beside its teacher if one is given."""
 
     policy: tyro.conf.Positional[str]
-    """A pdjax file, a Stable-Baselines3 zip or hf://OWNER/REPO."""
+    """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""
     teacher: str | None = None
     """The teacher to show on the left."""
     out: Path = Path("play.mp4")
@@ -225,6 +303,42 @@ class Play(_Command):
         return text, {"env": str(env), "returns": earned, "out": str(self.out)}
 
 
+@dataclasses.dataclass(kw_only=True)
+class Export(_Command):
+    """Write a policy as ONNX or C, and check that it acts as the policy does."""
+
+    policy: tyro.conf.Positional[str]
+    """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""
+    out: tyro.conf.Positional[Path]
+    """NAME.onnx, or NAME.c to write that and NAME.h."""
+    int8: bool = False
+    """Store the weights as int8."""
+    env: str | None = None
+    """A task whose observations to check on. With --int8, the return is measured there, and the
+    weights are fine-tuned if rounding cost any. By default there is none."""
+    episodes: int = 100
+    """How many fresh episodes the int8 return comes from."""
+    quiet: bool = False
+    """Show no progress."""
+
+    def run(self) -> Output:
+        from pdjax.jobs.export import output_paths
+
+        if self.env is None and (self.engine is not None or self.env_kwargs != "{}"):
+            raise InputError("--engine and --env-kwargs describe a task. Name it with --env.")
+        policies = self._policies([self.policy], output_paths(self.out))
+        result = pdjax.export(
+            policies[0],
+            self.out,
+            int8=self.int8,
+            env=None if self.env is None else self._env_for(policies),
+            seed=self.seed,
+            episodes=self.episodes,
+            progress=not self.quiet,
+        )
+        return str(result), result.to_dict()
+
+
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
     """Simulators print from C, which would end up in a script's JSON."""
@@ -241,7 +355,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 def main(args: Sequence[str] | None = None) -> int:
     command = tyro.cli(
-        Distill | Train | Evaluate | Play,
+        Distill | Shrink | Train | Collect | Evaluate | Export | Play,
         args=args,
         prog="pdjax",
         description="Policy distillation in JAX.",

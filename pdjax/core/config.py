@@ -60,6 +60,9 @@ class Config(_Pytree):
     def samples_per_round(self) -> int:
         return self.num_envs * self.steps_per_round
 
+    def updates_after(self, rounds: int) -> int:
+        raise NotImplementedError
+
     def with_options(self, **options: Any) -> Self:
         """A checked copy with these fields changed."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -28,10 +28,14 @@ def pruned_to(params: Params, importance: Params, size: Array) -> Params:
     """
     names = dense_layers(params)
     kernels = [params[name]["kernel"] for name in names]
-    biases = kernels[-1].shape[1] + sum(kernel.any(1).sum() for kernel in kernels[1:])
-    scores = jnp.concatenate([importance[name]["kernel"].ravel() for name in names])
-    ranks = jnp.argsort(jnp.argsort(-scores))
-    kept = jnp.split(ranks + 1 <= size - biases, np.cumsum([k.size for k in kernels[:-1]]))
+    scores = [
+        jnp.where(k != 0, importance[n]["kernel"], -1) for n, k in zip(names, kernels, strict=True)
+    ]
+    # A hidden bias ranks just ahead of the best weight that reads its unit.
+    biases = [score.max(1) for score in scores[1:]]
+    ranks = jnp.argsort(jnp.argsort(-jnp.concatenate([x.ravel() for x in (*biases, *scores)])))
+    fits = ranks[sum(map(len, biases)) :] < size - kernels[-1].shape[1]
+    kept = jnp.split(fits, np.cumsum([kernel.size for kernel in kernels[:-1]], dtype=int))
     return params | {
         name: params[name] | {"kernel": jnp.where(keep.reshape(kernel.shape), kernel, 0)}
         for name, kernel, keep in zip(names, kernels, kept, strict=True)

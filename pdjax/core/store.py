@@ -19,6 +19,10 @@ class Store(NamedTuple):
         rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), example)
         return cls(rows, jnp.int32(0), jnp.int32(0))
 
+    @classmethod
+    def holding(cls, rows: Any) -> Self:
+        return cls(rows, jnp.int32(0), jnp.int32(len(jax.tree.leaves(rows)[0])))
+
     def add(self, batch: Any, valid: Array) -> Self:
         """Append the `valid` rows of a batch that is no longer than the capacity."""
         capacity, added = len(jax.tree.leaves(self.rows)[0]), valid.sum(dtype=jnp.int32)

@@ -7,18 +7,34 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pdjax.core.config import Config
 from pdjax.core.linalg import eigh
 from pdjax.core.rollout import Actor
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.base import select
+from pdjax.errors import InputError
 from pdjax.policy.heads import Prediction, epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Observation
 
 
+def pool_of(teachers: Policy | Sequence[Policy], config: Config) -> tuple[Policy, ...]:
+    pool = (teachers,) if isinstance(teachers, Policy) else tuple(teachers)
+    if config.num_envs < len(pool):
+        raise InputError(f"Each teacher needs an environment: set num_envs to {len(pool)} or more.")
+    return pool
+
+
 def teacher_memories(teachers: Sequence[Policy], num_envs: int) -> Memory:
     return tuple(teacher.initial_memory((num_envs,)) for teacher in teachers)
+
+
+def as_label(space: ActionSpace, prediction: Prediction) -> Prediction:
+    """A deterministic real action is a Gaussian of no width."""
+    if isinstance(space, Box) and prediction.log_std is None:
+        return prediction._replace(log_std=jnp.full_like(prediction.location, -jnp.inf))
+    return prediction
 
 
 def pooled_labels(
@@ -28,8 +44,7 @@ def pooled_labels(
     labels, next_memories = None, []
     for index, (teacher, memory) in enumerate(zip(teachers, memories, strict=True)):
         label, memory = teacher.predict(obs, memory)
-        if isinstance(teacher.action_space, Box) and label.log_std is None:
-            label = label._replace(log_std=jnp.full_like(label.location, -jnp.inf))
+        label = as_label(teacher.action_space, label)
         owned = jnp.arange(len(label.action)) % len(teachers) == index
         labels = label if labels is None else select(owned, label, labels)
         next_memories.append(memory)

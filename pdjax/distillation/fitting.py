@@ -1,6 +1,6 @@
 """Fitting a student to stored labels, whether they came from a live teacher or from a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 class Fitter:
-    """Rows of a store are `(observation, label)`. `init` is a student to continue from."""
+    """`init` is a student to continue from."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Fitter:
         policy: Policy,
         opt_state: optax.OptState,
         store: Store,
-        temperature: Array,
+        loss_of: Callable[[Policy, Any], Array],
         place: Place,
     ) -> tuple[Policy, optax.OptState, Array]:
         """One round of updates, at a rate that falls to zero over the stage; and its mean loss."""
@@ -90,10 +90,12 @@ class Fitter:
             indices, rate = inputs
 
             def loss_fn(params: Params) -> Array:
-                rows = store.take(indices)
-                return self.mean_loss(policy.replace(params=params), rows, temperature)
+                return loss_of(policy.replace(params=params), store.take(indices))
 
-            return self._descent.step(student, loss_fn, sparing_pruned(policy, policy.params, rate))
+            rates = sparing_pruned(policy, policy.params, rate)
+            (params, opt_state), loss = self._descent.step(student, loss_fn, rates)
+            shrunk = (1 - self._config.weight_decay * rate).astype(jnp.float32)
+            return Trainee(jax.tree.map(lambda x: shrunk * x, params), opt_state), loss
 
         indices = store.draw_indices(key, (count, self._config.batch_size))
         start = Trainee(policy.params, opt_state)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +17,7 @@ from pdjax.policy.spaces import Box
 
 # The student's batch, the teacher's, the student's head and the temperature; one loss per row.
 Loss = Callable[[Prediction, Prediction, Head, Array], Array]
+_LEAST_VARIANCE = 0.4  # Of the batch's mean, so that no error counts for too much.
 
 
 class Objective(NamedTuple):
@@ -24,8 +26,8 @@ class Objective(NamedTuple):
     teachers: tuple[str, ...] | None = None  # The kinds that can teach by it; None for all.
 
 
-def _action_error(student: Prediction, teacher: Prediction, head: Head, _: Array) -> Array:
-    """MSE in units of each action's range. Overshooting a bound that the teacher is on is free."""
+def _unit_actions(student: Prediction, teacher: Prediction, head: Head) -> tuple[Array, Array]:
+    """In units of half their range. Overshooting a bound that the teacher is on is free."""
     assert isinstance(head.space, Box)
     action = head.unclipped(student.location)
     target = teacher.action.reshape(action.shape)
@@ -36,7 +38,23 @@ def _action_error(student: Prediction, teacher: Prediction, head: Head, _: Array
     if head.bounding != "tanh":
         action = jnp.where(target >= high, jnp.minimum(action, high), action)
         action = jnp.where(target <= low, jnp.maximum(action, low), action)
-    return losses.mse(action / radius, target / radius)
+    return action / radius, target / radius
+
+
+def _action_error(student: Prediction, teacher: Prediction, head: Head, _: Array) -> Array:
+    return losses.mse(*_unit_actions(student, teacher, head))
+
+
+def _weighted_error(student: Prediction, teacher: Prediction, head: Head, _: Array) -> Array:
+    """A teacher that is paid for its entropy keeps its spread small where errors cost return."""
+    assert teacher.log_std is not None
+    std = jnp.exp(teacher.log_std)
+    if head.bounding == "tanh":
+        std *= 1 - jnp.square(jnp.tanh(teacher.location))
+    variance = jnp.square(std) + 1e-12
+    roots = jax.lax.rsqrt(variance / variance.mean() + _LEAST_VARIANCE)
+    action, target = _unit_actions(student, teacher, head)
+    return losses.mse(roots * action, roots * target)
 
 
 def _on_gaussians(loss: Callable[..., Array]) -> Loss:
@@ -62,6 +80,7 @@ def _on_scores(loss: Callable[..., Array], tempered: bool = False) -> Loss:
 _SCORED = ("logits", "q_values")
 REAL_OBJECTIVES = {
     "mse": Objective(_action_error, "deterministic"),
+    "weighted_mse": Objective(_weighted_error, "deterministic"),
     "nll": Objective(_nll, "gaussian"),
     "kl": Objective(_on_gaussians(losses.gaussian_kl), "gaussian", ("gaussian",)),
     "reverse_kl": Objective(_on_gaussians(losses.gaussian_reverse_kl), "gaussian", ("gaussian",)),

@@ -42,6 +42,22 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.replace(target)
 
 
+@contextlib.contextmanager
+def explaining_failure(source: object) -> Iterator[None]:
+    """Whatever goes wrong in reading `source` becomes an `InputError` that names it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot load {source}: {error}") from None
+    except PermissionError as error:
+        raise InputError(f"Cannot load {source}: {error}. Make it readable.") from None
+    except Exception as error:  # Damage can surface as any error of the parsers underneath.
+        raise InputError(
+            f"Cannot load {source}: it is truncated or damaged ({type(error).__name__}: {error}). "
+            "Download or save it again."
+        ) from error
+
+
 def read_start(path: Path, count: int) -> bytes:
     """Up to `count` bytes of an input file, which must exist and must not be a placeholder."""
     if not path.is_file():

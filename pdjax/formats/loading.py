@@ -7,7 +7,7 @@ from typing import Literal
 
 from pdjax.errors import InputError, require_choice
 from pdjax.formats import brax_checkpoint, native, sb3
-from pdjax.formats.files import PathLike, read_start
+from pdjax.formats.files import PathLike, explaining_failure, read_start
 from pdjax.policy.heads import Bounding
 from pdjax.policy.policy import Policy
 
@@ -40,7 +40,7 @@ def load(
         raise InputError(f"Expected a policy or its path, not a {type(source).__name__}.")
     if bounding is not None:
         require_choice("bounding", bounding, typing.get_args(Bounding))
-    try:
+    with explaining_failure(source):
         path = locate(source)
         if path.is_dir():
             return brax_checkpoint.read(path)
@@ -55,15 +55,6 @@ def load(
         if start.startswith(b"PK"):
             return sb3.read(path, normalizer)
         raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
-    except InputError as error:
-        raise InputError(f"Cannot load {source}: {error}") from None
-    except PermissionError as error:
-        raise InputError(f"Cannot load {source}: {error}. Make it readable.") from None
-    except Exception as error:  # Damage can surface as any error of the parsers underneath.
-        raise InputError(
-            f"Cannot load {source}: it is truncated or damaged ({type(error).__name__}: {error}). "
-            "Download or save it again."
-        ) from error
 
 
 def locate(source: PathLike) -> Path:

@@ -24,7 +24,7 @@ from pdjax.policy.spaces import Box, Discrete, Group, Space
 from pdjax.policy.task import Task
 
 FORMAT_VERSION = 1
-_METADATA_KEY = "pdjax"
+METADATA_KEY = "pdjax"
 _KEPT, _ENTRY_BYTES = "_kept", 100  # The header takes about this much for each array.
 _NETWORKS = {"mlp": MLP, "cnn": CNN}
 
@@ -44,9 +44,13 @@ def file_bytes(policy: Policy) -> bytes:
     module = getattr(policy.network, "module", None)
     kind = next((name for name, cls in _NETWORKS.items() if type(module) is cls), None)
     if kind is None:
-        part = f"Flax module {type(module).__name__}" if module else "wrapped function"
+        part = (
+            f"Flax module {type(module).__name__}"
+            if module
+            else "wrapped function or an ONNX graph"
+        )
         raise InputError(
-            f"This policy's network is a {part}, which is code and cannot be saved. "
+            f"This policy's network is a {part}, which cannot be saved. "
             "Distil it into a built-in network and save that."
         )
     arrays = {name: np.array(x, np.float32, order="C") for name, x in _named(policy).items()}
@@ -58,7 +62,7 @@ def file_bytes(policy: Policy) -> bytes:
         "head": vars(policy.head) | {"space": describe_space(policy.action_space)},
         "task": policy.task and dataclasses.asdict(policy.task),
     }
-    metadata = {_METADATA_KEY: json.dumps(description, default=np.generic.item, allow_nan=False)}
+    metadata = {METADATA_KEY: json.dumps(description, default=np.generic.item, allow_nan=False)}
     sparse = policy.is_pruned and kind == "mlp"
     return safetensors.numpy.save(_packed(arrays) if sparse else arrays, metadata)
 
@@ -86,15 +90,12 @@ def _unpacked(arrays: dict[str, np.ndarray], sizes: list[int]) -> dict[str, np.n
 
 def read(path: Path) -> Policy:
     with safetensors.safe_open(path, "numpy") as file:
-        text = (file.metadata() or {}).get(_METADATA_KEY)
+        text = (file.metadata() or {}).get(METADATA_KEY)
         if text is None:
             raise InputError("it holds tensors, but pdjax did not save it. Use pdjax.save.")
         description = json.loads(text)
         if description["version"] != FORMAT_VERSION:
-            raise InputError(
-                f"it has format version {description['version']}, and this pdjax reads version "
-                f"{FORMAT_VERSION}. Upgrade pdjax."
-            )
+            raise InputError(needs_upgrade(description["version"], FORMAT_VERSION))
         arrays = file.get_tensors()
     network, space = (
         _read_network(description["network"]),
@@ -112,6 +113,10 @@ def read(path: Path) -> Policy:
     )
     check_arrays(policy)
     return policy
+
+
+def needs_upgrade(found: object, known: int) -> str:
+    return f"it has format version {found}, and this pdjax reads version {known}. Upgrade pdjax."
 
 
 def check_arrays(policy: Policy) -> None:
@@ -192,7 +197,8 @@ def _read_network(described: dict[str, Any]) -> MLP:
     require_choice("activation", described["activation"], ACTIVATIONS)
     require_choice("spread", described["spread"] or "layer", typing.get_args(Spread))
     require_choice("norm", described["norm"] or "layer", typing.get_args(Norm))
-    fields = {name: hashable(described[name]) for name in _fields(described["type"])}
+    names = described.keys() & _fields(described["type"])  # Any other keeps its default.
+    fields = {name: hashable(described[name]) for name in names}
     return _NETWORKS[described["type"]](**fields)
 
 

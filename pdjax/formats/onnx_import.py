@@ -10,23 +10,21 @@ from pdjax.policy.heads import Bounding
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Group
 
-_METADATA_KEY = "pdjax"
-
 
 def read(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | None) -> Policy:
     parsed, metadata = onnx_parsing.parse(path)
     program, weights = onnx_weights.separate(parsed.folded())
-    if _METADATA_KEY in metadata:  # pdjax wrote it, with its normaliser and bounds inside.
+    if native.METADATA_KEY in metadata:  # pdjax wrote it, with its normaliser and bounds inside.
         return _as_described(onnx_policy.as_policy(program, weights, "clip"), metadata)
     policy = onnx_policy.as_policy(program, weights, bounding)
     if not normalizer:
         return policy
     size = policy.observation_space.size
-    return policy.replace(normalizer=sb3_normalizer._read(Path(normalizer).expanduser(), size))
+    return policy.replace(normalizer=sb3_normalizer.read(Path(normalizer).expanduser(), size))
 
 
 def _as_described(policy: Policy, metadata: dict[str, str]) -> Policy:
-    described = json.loads(metadata[_METADATA_KEY])
+    described = json.loads(metadata[native.METADATA_KEY])
     observed, actions = (read_space(described[f"{x}_space"]) for x in ("observation", "action"))
     assert not isinstance(actions, Group)
     policy = onnx_policy.fitted(policy, observed, actions)

@@ -16,7 +16,7 @@ from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.networks import Memory, Params
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Shape, Space
-from pdjax.policy.wrap import _unflatten
+from pdjax.policy.wrap import unflatten
 
 _SOFTMAXES = ("LogSoftmax", "Softmax")
 _SELECTING = ("Expand", "Gather", "Slice", "Split", "Transpose")
@@ -60,7 +60,7 @@ class OnnxNetwork:
 
 
 def _with_indices(space: Space, flat: Array) -> Array:
-    return jnp.concatenate([x.ravel() for x in jax.tree.leaves(_unflatten(space, flat))])
+    return jnp.concatenate([x.ravel() for x in jax.tree.leaves(unflatten(space, flat))])
 
 
 def as_policy(program: Program, weights: Mapping[Place, Any], bounding: Bounding | None) -> Policy:

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pdjax.formats import steps as ir
 from pdjax.formats.layout import fields, flat_size
-from pdjax.formats.native import describe_space
+from pdjax.formats.native import METADATA_KEY, describe_space
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete, Group, Shape
 
@@ -103,7 +103,7 @@ def write(policy: Policy, steps: list[ir.Step]) -> tuple[bytes, int]:
         "task": policy.task and dataclasses.asdict(policy.task),
         "obs_fields": [{"keys": f.keys, "offset": f.offset, "size": f.size} for f in fields(seen)],
     }
-    helper.set_model_props(model, {"pdjax": json.dumps(description, default=np.generic.item)})
+    helper.set_model_props(model, {METADATA_KEY: json.dumps(description, default=np.generic.item)})
     return model.SerializeToString(), g.weight_bytes
 
 

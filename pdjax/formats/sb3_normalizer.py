@@ -30,7 +30,7 @@ def find(agent: Agent, folder: Folder, given: Choice) -> Normalizer | None:
     if given is False:
         return None
     if given is not None:
-        return _read(Path(given).expanduser(), space.size)
+        return read(Path(given).expanduser(), space.size)
     needed = _configured(folder.config) if folder.config else None
     if needed is None:
         needed = _left_traces(agent) if isinstance(space, Box) else False
@@ -48,7 +48,7 @@ def find(agent: Agent, folder: Folder, given: Choice) -> Normalizer | None:
                 + _FIX
             )
         return None
-    normalizer = _read(files[0], space.size)
+    normalizer = read(files[0], space.size)
     if not needed and normalizer is not None and not _explains_last_step(agent, normalizer):
         raise InputError(f"it is unclear whether {files[0]} belongs to it. {_FIX}")
     return normalizer
@@ -105,7 +105,7 @@ def _explains_last_step(agent: Agent, normalizer: Normalizer) -> bool:
     return bool(np.allclose(expected, seen.reshape(len(raw), -1), rtol=0.1, atol=0.1))
 
 
-def _read(path: Path, size: int) -> Normalizer | None:
+def read(path: Path, size: int) -> Normalizer | None:
     data = read_input(path, MAX_MEMBER_BYTES)
     try:
         state = pickles.loads(data).state

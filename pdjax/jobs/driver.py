@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
+from pdjax.core.descent import Tree
 from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.jobs.stopwatch import Stopwatch
 
@@ -38,6 +39,12 @@ def run_chunk(
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, key, state)[1])
     result: tuple[Any, Metrics] = jax.lax.fori_loop(first, last, one_step, (state, zeros))
     return result
+
+
+def copied(tree: Tree) -> Tree:
+    """For whatever must outlive a chunk, which overwrites the state's arrays."""
+    copy: Tree = jax.device_put(jax.tree.map(np.array, tree))
+    return copy
 
 
 class Driver:

@@ -1,14 +1,16 @@
-"""The learning curve of a training job."""
+"""The pictures that results draw of themselves."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from pdjax.errors import require_choice
 from pdjax.formats.files import PathLike, check_writable, replacing
 from pdjax.jobs.results import Evaluation, Stage
+from pdjax.jobs.shrink_result import ShrinkResult
 
 
 def check_plot_path(path: PathLike) -> str:
@@ -29,22 +31,46 @@ def learning_curve(
 ) -> Figure:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     returns, losses = figure.subplots(1, 2)
-    samples = [stage.samples for stage in log]
-    validated = [stage.validation_return for stage in log]
-    returns.plot(samples, validated, "o-", color="C0", label="validation")
-    chosen = [stage.samples for stage in log if stage.is_best][-1]
-    returns.plot([chosen] * 2, reported.interval, "_-", color="C3", label="reported")
-    if teacher is not None:
+    unit = "samples" if log[0].samples < log[-1].samples else "updates"
+    steps, played = [getattr(stage, unit) for stage in log], len(reported.returns) > 0
+    validated = [stage.validation_return if played else stage.validation_error for stage in log]
+    returns.plot(steps, validated, "o-", color="C0", label="validation")
+    if played:
+        chosen = [step for step, stage in zip(steps, log, strict=True) if stage.is_best][-1]
+        returns.plot([chosen] * 2, reported.interval, "_-", color="C3", label="reported")
+    if teacher is not None and len(teacher.returns):
         returns.axhline(teacher.mean, color="C2", label="teacher")
         returns.axhspan(*teacher.interval, color="C2", alpha=0.15)
-    returns.set(ylabel="mean return")
+    returns.set(ylabel="mean return" if played else "action error")
     returns.legend()
-    losses.plot(samples, [stage.loss for stage in log], "o-")
+    losses.plot(steps, [stage.loss for stage in log], "o-")
     losses.set(ylabel="training loss")
     if all(stage.loss > 0 for stage in log):
         losses.set_yscale("log")
     for axes in (returns, losses):
-        axes.set(xlabel="samples", xscale="log" if samples[0] else "linear")
+        axes.set(xlabel=unit, xscale="log" if steps[0] else "linear")
+    return _finished(figure, title, path)
+
+
+def size_curve(result: ShrinkResult, path: PathLike | None) -> Figure:
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for depth in sorted({len(trial.hidden) for trial in result.log}):
+        trials = [trial for trial in result.log if len(trial.hidden) == depth]
+        sizes, color = [trial.num_params for trial in trials], f"C{depth}"
+        axes.vlines(sizes, *zip(*(trial.interval for trial in trials), strict=True), color=color)
+        faces = [color if trial.passed else "white" for trial in trials]
+        label = f"hidden layers: {depth}"
+        axes.scatter(sizes, [t.kept for t in trials], c=faces, ec=color, label=label, zorder=2)
+    axes.plot(result.student.num_params, result.kept, "k*", markersize=12, label="reported")
+    axes.axhline(result.keep, color="grey", linestyle="--", label="mark")
+    axes.set(xlabel="parameters", ylabel="share kept (filled: passed)", xscale="log")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend()
+    return _finished(figure, result.env, path)
+
+
+def _finished(figure: Figure, title: str, path: PathLike | None) -> Figure:
     figure.suptitle(title, parse_math=False)
     if path is not None:
         extension = check_plot_path(path)

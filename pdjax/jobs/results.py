@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from pdjax.formats.files import PathLike
-from pdjax.jobs.statistics import Interval
+from pdjax.formats.native import file_bytes
+from pdjax.jobs.statistics import Interval, mean_interval
 from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +52,8 @@ class _Report:
             f"time     {self.compile_seconds:.1f} s compiling + {self.run_seconds:.1f} s running"
         )
         notes = [f"note     {note}" for note in self.notes]
-        return "\n".join([f"task     {self.env} on {self.engine}", *self._lines(), times, *notes])
+        task = f"task     {self.env}" + (f" on {self.engine}" if self.engine else "")
+        return "\n".join([task, *self._lines(), times, *notes])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -64,8 +67,24 @@ class Evaluation(_Report):
     num_params: int
     faulty_episodes: int  # Cut short by a NaN or infinity; they count with what they had earned.
 
+    @classmethod
+    def of(cls, returns: np.ndarray, lengths: np.ndarray, env: str, **known: Any) -> Self:
+        """No `returns` stand for a policy that was not measured."""
+        unknown = {
+            "compile_seconds": 0.0,
+            "run_seconds": 0.0,
+            "num_params": 0,
+            "faulty_episodes": 0,
+        }
+        fields: dict[str, Any] = unknown | {"engine": "", "notes": ()} | known
+        mean = float(returns.mean()) if len(returns) else math.nan
+        interval = mean_interval(returns)
+        return cls(env, returns=returns, lengths=lengths, mean=mean, interval=interval, **fields)
+
     def line(self, label: str) -> str:
         size = f", {self.num_params:,} parameters" if self.num_params else ""
+        if not len(self.returns):
+            return f"{label:<8} not measured{size}"
         low, high = self.interval
         digits = 1 if abs(self.mean) >= 10 else 3
         return f"{label:<8} {self.mean:,.{digits}f} [{low:,.{digits}f}, {high:,.{digits}f}]{size}"
@@ -88,6 +107,8 @@ class Comparison(_Report):
     kept_interval: Interval
 
     def _lines(self) -> list[str]:
+        if not len(self.student.returns):
+            return ["return   not measured", f"student  {self.student.num_params:,} parameters"]
         low, high = self.kept_interval
         kept = "undefined" if math.isnan(self.kept) else f"{self.kept:.1%} [{low:.1%}, {high:.1%}]"
         return [
@@ -103,9 +124,11 @@ class Stage(NamedTuple):
     samples: int
     updates: int
     loss: float
+    num_params: int
     validation_return: float
     validation_kept: float
     validation_episodes: int
+    validation_error: float  # Of actions, where there is a dataset and no environment.
     is_best: bool
     validation_seconds: float  # For this stage alone, with any compiling that it took.
     compile_seconds: float  # Up to the end of this stage's training.
@@ -114,10 +137,37 @@ class Stage(NamedTuple):
     def __str__(self) -> str:
         kept = "" if math.isnan(self.validation_kept) else f" ({self.validation_kept:.1%} kept)"
         loss = "-" if math.isnan(self.loss) else f"{self.loss:.3g}"
+        found = f"return {self.validation_return:,.1f}{kept}"
+        if not self.validation_episodes:
+            found = f"action error {self.validation_error:.3g}"
         return (
-            f"{self.samples:>9,} samples  loss {loss:<9} validation return "
-            f"{self.validation_return:,.1f}{kept}  {self.seconds:.1f} s"
+            f"{self.samples:>9,} samples  {self.num_params:,} parameters  loss {loss:<9} "
+            f"validation {found}  {self.seconds:.1f} s"
         )
+
+
+class Pruning(NamedTuple):
+    """What pruning left. Weights do not include biases."""
+
+    weights: int
+    unpruned_weights: int
+    teacher_params: int  # 0 if a dataset or a function taught.
+    stored_bytes: int  # Of the file that `save` writes.
+
+    @classmethod
+    def of(cls, student: Policy, with_dead_units: Policy, teacher: Evaluation) -> Self:
+        kept, whole = (
+            [np.asarray(layer["kernel"]) for layer in policy.params.values()]
+            for policy in (student, with_dead_units)
+        )
+        weights = int(sum(map(np.count_nonzero, kept)))
+        return cls(weights, sum(map(np.size, whole)), teacher.num_params, len(file_bytes(student)))
+
+    def __str__(self) -> str:
+        shares = f"{self.weights / self.unpruned_weights:.1%} of the unpruned student's"
+        if self.teacher_params:
+            shares += f", {self.weights / self.teacher_params:.2%} of the teacher's parameters"
+        return f"weights  {self.weights:,} kept: {shares}; {self.stored_bytes:,} bytes as saved"
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -153,12 +203,26 @@ class _Training(_Report):
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class DistillResult(Comparison, _Training):
     loss: str
+    action_error: float  # On held-out steps of a dataset: the RMS, or the share of wrong choices.
+    pruning: Pruning | None
+
+    def _figures(self) -> dict[str, Any]:
+        return super()._figures() | {"pruning": self.pruning and self.pruning._asdict()}
 
     def _measured(self) -> tuple[Evaluation, Evaluation | None]:
         return self.student, self.teacher
 
     def _lines(self) -> list[str]:
-        return [*super()._lines(), self._training_line(self.loss)]
+        lines = super()._lines()
+        if not math.isnan(self.action_error):
+            real = isinstance(self.policy.action_space, Box)
+            error = (
+                f"{self.action_error:.3g} RMS" if real else f"{self.action_error:.2%} of choices"
+            )
+            lines.append(f"error    {error} on held-out steps")
+        if self.pruning is not None:
+            lines.append(str(self.pruning))
+        return [*lines, self._training_line(self.loss)]
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

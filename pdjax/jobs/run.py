@@ -1,17 +1,17 @@
 """What every training job does between validations: run a stage, and log it."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 import jax
-import numpy as np
 
 from pdjax.core.config import Config
 from pdjax.core.rollout import Episodes
-from pdjax.envs.base import Env
+from pdjax.envs.base import Env, EnvState
 from pdjax.errors import TrainingError
-from pdjax.jobs.driver import Driver, Recipe
+from pdjax.jobs.driver import Driver, Recipe, copied
 from pdjax.jobs.episodes import play_episodes
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import Stage
@@ -29,63 +29,80 @@ class Run:
     def __init__(
         self,
         recipe: Recipe,
-        env: Env,
+        env: Env | None,
         config: Config,
         seed: int,
         stopwatch: Stopwatch,
         progress: Progress,
         callback: Callback | None,
+        recorded_samples: int | None = None,
     ) -> None:
+        """A run that learns from `recorded_samples` needs `env` only to play episodes."""
         self._env, self._config, self._callback = env, config, callback
         self._stopwatch, self._progress, self._faulty = stopwatch, progress, 0
         self._key = stream_key(seed, Stream.VALIDATION)
-        self.exact_env = env.exact
+        self._recorded_samples, self.loss = recorded_samples, math.nan
         self.log: list[Stage] = []
         self.diverged = False
         self.driver = Driver(recipe, seed, stopwatch)
 
+    @functools.cached_property
+    def exact_env(self) -> Env:
+        assert self._env is not None
+        return self._env.exact
+
     @property
     def samples(self) -> int:
-        return self.driver.steps * self._config.samples_per_round
+        return self._recorded_samples or self.driver.steps * self._config.samples_per_round
 
-    def advance(self, rounds: int) -> tuple[float, Counter[str]]:
-        """The last chunk's mean loss, and the stage's summed metrics. Stops if it diverges."""
-        done, loss, totals = 0, math.nan, Counter[str]()
+    def advance(self, rounds: int, label: str | None = None) -> Counter[str]:
+        """The stage's summed metrics; `loss` is then its last chunk's. Stops if it diverges."""
+        done, totals, label = 0, Counter[str](), label or f"stage {len(self.log) + 1}"
         for length, sums in self.driver.run(rounds):
-            done, loss = done + length, sums["loss"] / length
+            done, self.loss = done + length, sums["loss"] / length
             totals.update(sums)
-            self._faulty += sums["faulty"]
-            self._progress.show(f"stage {len(self.log) + 1}: training", done, rounds)
+            self._faulty += sums.get("faulty", 0)
+            self._progress.show(f"{label}: training", done, rounds)
             if self._faulty == self.samples:
                 raise TrainingError(
                     f"Every sample had a NaN or infinity, from {self._env} or from the teacher or "
                     "policy. Check the observations, the rewards and the actions."
                 )
-            if not math.isfinite(loss):
+            if not math.isfinite(self.loss):
                 self.diverged = True
                 break
-        return loss, totals
+        return totals
+
+    def snapshot(self) -> Policy:
+        return copied(self.driver.state.policy)
+
+    def release(self) -> None:
+        """Say that training is over, so that a host environment can reuse its simulators."""
+        for part in jax.tree.leaves(self.driver.state, lambda node: isinstance(node, EnvState)):
+            if self._env is not None and isinstance(part, EnvState):
+                self._env.release(part)
 
     def play(self, players: Sequence[Policy], player: int, numbers: range) -> Episodes:
         """Validation episodes."""
         return play_episodes(self.exact_env, players, player, self._key, numbers, self._stopwatch)
 
-    def validate(self, judge: Callable[[Policy], Verdict], loss: float, updates: int) -> Verdict:
+    def validate(self, judge: Callable[[Policy], Verdict]) -> Verdict:
         """Have the current policy judged, keep it if it is the best, and log the stage."""
         trained, compiling = self._stopwatch.seconds, self._stopwatch.compile_seconds
-        # A copy, because the next chunk overwrites the state's arrays.
-        policy = jax.device_put(jax.tree.map(np.array, self.driver.state.policy))
+        policy = self.snapshot()
         self._progress.show(f"stage {len(self.log) + 1}: validating", 1, 1)
         verdict = judge(policy)
         if verdict.is_best:
             self.best = policy
         stage = Stage(
             samples=self.samples,
-            updates=updates,
-            loss=loss,
+            updates=self._config.updates_after(self.driver.steps),
+            loss=self.loss,
+            num_params=policy.num_params,
             validation_return=verdict.mean_return,
             validation_kept=verdict.kept,
             validation_episodes=verdict.episodes,
+            validation_error=verdict.action_error,
             is_best=verdict.is_best,
             validation_seconds=self._stopwatch.seconds - trained,
             compile_seconds=compiling,

@@ -4,13 +4,10 @@ import math
 
 import numpy as np
 
+from pdjax.jobs.statistics import standard_error
 from pdjax.jobs.validation import FEWEST_EPISODES, MOST_EPISODES, Player, Returns, Verdict
 
 _NEGLIGIBLE = 0.02  # Of the best policy's lead over random.
-
-
-def _error(values: np.ndarray) -> float:
-    return float(values.std(ddof=1) / len(values) ** 0.5)
 
 
 class Scoreboard:
@@ -31,18 +28,17 @@ class Scoreboard:
             self._best = returns
         leads, gains = self._best - self._random, returns - self._last_gain
         negligible = _NEGLIGIBLE * abs(leads.mean())
-        gained = not gains.mean() <= max(2 * _error(gains), negligible)
+        gained = not gains.mean() <= max(2 * standard_error(gains), negligible)
         if gained:
             self._last_gain = returns
         # The deterministic policy can sit still for long while the exploring one catches up.
         if exploring_return > self._best_exploring + 2 * negligible:
             self._best_exploring, gained = exploring_return, True
         # A run that has learned nothing yet may still be searching for its first reward.
-        searching = not leads.mean() > 2 * _error(leads)
+        searching = not leads.mean() > 2 * standard_error(leads)
         self._stages_without_gain = 0 if gained or searching else self._stages_without_gain + 1
         return Verdict(
             mean_return=float(episodes.played.mean()),
-            kept=math.nan,
             episodes=len(episodes.played),
             is_best=is_best,
             matched=matched,
@@ -52,7 +48,10 @@ class Scoreboard:
     def _reaches_target(self, episodes: Returns) -> bool:
         """By one standard error. More episodes are played while the mean alone is enough."""
         while self._target is not None and episodes.played.mean() >= self._target:
-            count, sure = len(episodes.played), episodes.played.mean() - _error(episodes.played)
+            count, sure = (
+                len(episodes.played),
+                episodes.played.mean() - standard_error(episodes.played),
+            )
             if count >= FEWEST_EPISODES and sure >= self._target:
                 return True
             if count >= MOST_EPISODES:

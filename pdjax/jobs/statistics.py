@@ -10,19 +10,25 @@ NO_INTERVAL = (math.nan, math.nan)
 _RESAMPLES = 4000
 
 
-def _bootstrap(samples: tuple[np.ndarray, ...], statistic: Callable[..., np.ndarray]) -> Interval:
-    """A 95% percentile interval. Episodes are resampled jointly, since they share starts."""
+def standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / len(values) ** 0.5)
+
+
+def _bootstrap(
+    samples: tuple[np.ndarray, ...], statistic: Callable[..., np.ndarray], paired: bool = True
+) -> Interval:
+    """A 95% percentile interval. Episodes that share their starts are resampled jointly."""
     from scipy import stats  # Slow to import, and not needed before the report.
 
-    if len(samples[0]) < 2:
+    if min(map(len, samples)) < 2:
         return NO_INTERVAL
     low, high = stats.bootstrap(
         samples,
         statistic,
-        paired=True,
+        paired=paired,
         vectorized=True,
         n_resamples=_RESAMPLES,
-        batch=max(1, 10**6 // len(samples[0])),
+        batch=max(1, 10**6 // max(map(len, samples))),
         method="percentile",
         rng=np.random.default_rng(0),
     ).confidence_interval
@@ -40,8 +46,26 @@ def share_kept(
     gained, offered = student - random, teacher - random
     if not mean_interval(offered)[0] > 0:
         return math.nan, NO_INTERVAL
+    return float(_ratio(gained, offered)), _bootstrap((gained, offered), _ratio)
 
-    def ratio(gained: np.ndarray, offered: np.ndarray, axis: int = -1) -> np.ndarray:
-        return np.asarray(gained.mean(axis) / np.maximum(offered.mean(axis), 1e-30))
 
-    return float(ratio(gained, offered)), _bootstrap((gained, offered), ratio)
+def share_of_recorded(
+    student: np.ndarray, recorded: np.ndarray, random: np.ndarray
+) -> tuple[float, Interval]:
+    """The same share, of a teacher whose `recorded` episodes had other starts."""
+
+    def lead(recorded: np.ndarray, random: np.ndarray, axis: int = -1) -> np.ndarray:
+        return np.asarray(recorded.mean(axis) - random.mean(axis))
+
+    def share(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
+        student, recorded, random = (x.mean(axis, keepdims=True) for x in samples)
+        return _ratio(student - random, recorded - random, axis)
+
+    if not _bootstrap((recorded, random), lead, paired=False)[0] > 0:
+        return math.nan, NO_INTERVAL
+    samples = student, recorded, random
+    return float(share(*samples)), _bootstrap(samples, share, paired=False)
+
+
+def _ratio(gained: np.ndarray, offered: np.ndarray, axis: int = -1) -> np.ndarray:
+    return np.asarray(gained.mean(axis) / np.maximum(offered.mean(axis), 1e-30))

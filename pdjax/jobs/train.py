@@ -72,7 +72,7 @@ def train(
     with contextlib.closing(env), Progress(progress) as shown:
         run = Run(recipe, env, config, seed, stopwatch, shown, callback)
         stop_reason = _run_stages(run, config, target_return, continuing=bool(starts))
-        env.release(run.driver.state.collector.rollout.env)
+        run.release()
         shown.show("measuring")
         measured = measure(run.exact_env, [run.best], [0], "policy", episodes, seed, stopwatch)
     whole_job = dataclasses.replace(
@@ -101,7 +101,7 @@ def _run_stages(
     numbers = range(_HOST_EPISODES if env.skips_inactive else min(env.episode_batch, MOST_EPISODES))
     random = run.play([run.driver.state.policy], RANDOM, numbers)
     scoreboard = Scoreboard(random.returns.astype(np.float64), target_return)
-    loss = exploring_return = math.nan
+    exploring_return = math.nan
     validation_steps = 0
     earliest_stall = _EARLIEST_CONTINUED_STALL if continuing else _EARLIEST_STALL
 
@@ -115,7 +115,7 @@ def _run_stages(
         return scoreboard.judge(player, exploring_return)
 
     while True:
-        verdict = run.validate(judge, loss, config.updates_after(run.driver.steps))
+        verdict = run.validate(judge)
         stalled = config.patience is not None and verdict.stages_without_gain >= config.patience
         if run.diverged:
             return "the loss diverged"
@@ -128,5 +128,5 @@ def _run_stages(
         # On the host every step is paid for, so validation must not take more than training.
         shortest = max(_SHORTEST_STAGE * config.max_samples, validation_steps)
         rounds = config.rounds_for(math.ceil(max(_STAGE_GROWTH * run.samples, shortest)))
-        loss, totals = run.advance(min(rounds, config.rounds - run.driver.steps))
+        totals = run.advance(min(rounds, config.rounds - run.driver.steps))
         exploring_return = totals["returns"] / (totals["episodes"] or math.nan)

@@ -4,6 +4,10 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from pdjax.envs.base import Env
+from pdjax.jobs.statistics import standard_error
 
 # A student has matched when it surely trails the teacher by less than this. The first stage's
 # has seen few rare states and is cheap to improve on, so it must come twice as close.
@@ -15,11 +19,16 @@ _NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
 Player = Callable[[range], np.ndarray]  # The returns of the episodes with these numbers.
 
 
+def first_batch(env: Env) -> int:
+    """The fewest validation episodes that are worth playing at once."""
+    return FEWEST_EPISODES if env.skips_inactive else min(env.episode_batch, MOST_EPISODES)
+
+
 class Returns:
     """Plays episodes only when they are first needed."""
 
-    def __init__(self, player: Player) -> None:
-        self._player, self.played = player, np.empty(0)
+    def __init__(self, player: Player, played: ArrayLike = ()) -> None:
+        self._player, self.played = player, np.asarray(played, np.float64)
 
     def first(self, count: int) -> np.ndarray:
         if count > len(self.played):
@@ -29,12 +38,13 @@ class Returns:
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    mean_return: float
-    kept: float
-    episodes: int
     is_best: bool
     matched: bool
-    stages_without_gain: int
+    stages_without_gain: int = 0
+    mean_return: float = np.nan
+    kept: float = np.nan
+    episodes: int = 0
+    action_error: float = np.nan
 
 
 class Validator:
@@ -89,4 +99,4 @@ class Validator:
     def _difference(self, returns: np.ndarray, others: np.ndarray) -> tuple[float, float]:
         """The mean and its standard error."""
         differences = (returns - others) / self._unit
-        return float(differences.mean()), float(differences.std(ddof=1) / len(returns) ** 0.5)
+        return float(differences.mean()), standard_error(differences)

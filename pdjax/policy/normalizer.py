@@ -38,6 +38,10 @@ class Moments(NamedTuple):
     def empty(cls, size: int) -> Self:
         return cls(jnp.zeros((), jnp.float32), *jnp.zeros((2, size), jnp.float32))
 
+    @classmethod
+    def of(cls, inputs: Array) -> Self:
+        return cls.empty(inputs.shape[1]).update(inputs, jnp.ones(len(inputs), bool))
+
     def update(self, inputs: Array, valid: Array) -> Self:
         """Merge the `valid` rows of `[N, D]` inputs; the other rows may hold NaN."""
         added = valid.sum(dtype=jnp.float32)

@@ -46,7 +46,7 @@ class WrappedFunction:
     def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
         if inputs.ndim > 1:
             return jax.vmap(self.apply, (None, 0, 0))(params, inputs, memory)
-        obs = _unflatten(self.observation_space, inputs)
+        obs = unflatten(self.observation_space, inputs)
         if jax.tree.leaves(memory):
             answer, memory = self.function(obs, memory)
         else:
@@ -65,12 +65,12 @@ class WrappedFunction:
         return outputs.astype(jnp.float32), memory
 
 
-def _unflatten(space: Space, flat: Array) -> Observation:
+def unflatten(space: Space, flat: Array) -> Observation:
     if isinstance(space, Box):
         return flat.reshape(space.shape)
     if isinstance(space, Group):
         pieces = jnp.split(flat, np.cumsum([part.size for _, part in space.parts[:-1]]))
-        return {k: _unflatten(part, x) for (k, part), x in zip(space.parts, pieces, strict=True)}
+        return {k: unflatten(part, x) for (k, part), x in zip(space.parts, pieces, strict=True)}
     return space.start + space.table(flat).argmax(-1)
 
 

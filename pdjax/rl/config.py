@@ -25,9 +25,6 @@ class LearnerConfig(Config):
     def rounds(self) -> int:
         return self.max_samples // self.samples_per_round
 
-    def updates_after(self, rounds: int) -> int:
-        raise NotImplementedError
-
     def rounds_for(self, samples: int) -> int:
         return -(-samples // self.samples_per_round)
 

@@ -25,7 +25,7 @@ class Networks:
     def __init__(self, env: HasSpaces, config: LearnerConfig, init: Policy | None) -> None:
         if init is not None and not isinstance(init.network, FeedForward):
             raise InputError(
-                "init is a wrapped function, which has no weights to train. "
+                "init is a wrapped function or an ONNX graph, which pdjax cannot train. "
                 "Distil it first, and pass the student."
             )
         self._env, self._config, self.init = env, config, init

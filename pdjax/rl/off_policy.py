@@ -1,10 +1,11 @@
 """The loop that DQN, the TD3 family and SAC share: act, add to the replay, update from it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
@@ -17,14 +18,14 @@ from pdjax.policy.heads import Prediction
 from pdjax.policy.networks import Memory, Params
 from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Observation
+from pdjax.policy.spaces import Observation, Shape
 from pdjax.rl.config import OffPolicyConfig
 from pdjax.rl.experience import Collector, action_features
 from pdjax.rl.exploration import Explorer
 from pdjax.rl.networks import Networks
 
 _CAPACITY, _REPLAY_BYTES = 500_000, 512 * 2**20
-Noise = Callable[..., Array]  # Like `jax.random.normal`.
+Noise = Callable[[Array, Shape], Any]  # Like `jax.random.normal`; the first axis counts updates.
 
 
 class Transitions(NamedTuple):
@@ -33,6 +34,7 @@ class Transitions(NamedTuple):
     reward: Array  # The discounted sum up to `next_inputs`.
     discount: Array  # Of the value of `next_inputs`; 0 after a termination.
     next_inputs: Array
+    label: Array | None = None  # A teacher's action, as a network reads it.
 
 
 class Agent(NamedTuple):
@@ -53,6 +55,19 @@ class Context(NamedTuple):
     value_size: Array
     actor_learns: Array
 
+    @classmethod
+    def of(
+        cls,
+        policy: Policy,
+        normalizer: Normalizer,
+        rewards: Moments,
+        horizon: Array,
+        actor_learns: Array,
+    ) -> Self:
+        reward_size = jnp.sqrt(rewards.variance + jnp.square(rewards.mean))[0] + 1e-8
+        value_size = reward_size * jnp.sqrt(horizon).astype(jnp.float32)
+        return cls(policy, normalizer, reward_size, value_size, actor_learns)
+
     def predict(self, params: Params, inputs: Array) -> Prediction:
         return self.policy.replace(params=params).predict_flat(inputs)[0]
 
@@ -63,7 +78,9 @@ class Rule(NamedTuple):
     init: Callable[[Array], tuple[Policy, Agent]]
     explorer: Explorer
     update: Callable[[Agent, Transitions, Any, Context, Array], tuple[Agent, Array]]
-    noise: Noise | None = None  # Each update is given `[2, batch, action size]` of it.
+    noise: Noise | None = None  # Each update is given its share of it.
+    acting: Callable[[Params], Params] = lambda params: params  # From the actor's to the policy's.
+    labelled: bool = False  # Whether the explorer's extras are labels.
 
 
 class OffPolicyState(NamedTuple):
@@ -77,12 +94,38 @@ class OffPolicyState(NamedTuple):
 
 def example_transition(input_size: int, action_size: int) -> Transitions:
     shapes = (1, input_size), (1, action_size), (1,), (1,), (1, input_size)
-    return Transitions._make(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+    return Transitions(*(np.empty(shape, np.float32) for shape in shapes))  # type: ignore[arg-type]
 
 
 def replay_capacity(config: OffPolicyConfig, example: Transitions) -> int:
     fitting = min(_CAPACITY, _REPLAY_BYTES // row_bytes(example))
     return config.capacity or max(fitting, config.samples_per_round)
+
+
+def round_of_updates(
+    key: Array,
+    agent: Agent,
+    replay: Store,
+    context: Context,
+    round: Array,
+    config: OffPolicyConfig,
+    rule: Rule,
+) -> tuple[Agent, Array]:
+    """The agent after them, and their mean loss. A negative `round` makes none."""
+    count = config.updates_per_round
+    # Drawn at once, since on a CPU each call for random numbers costs as much as a layer.
+    rows_key, noise_key = jax.random.split(key)
+    indices = replay.draw_indices(rows_key, (count, config.batch_size))
+    shape = count, 2, config.batch_size, context.policy.action_space.size
+    noises = rule.noise(noise_key, shape) if rule.noise else None
+
+    def update(index: Array, carry: tuple[Agent, Array]) -> tuple[Agent, Array]:
+        batch, noise = replay.take(indices[index]), jax.tree.map(lambda x: x[index], noises)
+        agent, loss = rule.update(carry[0], batch, noise, context, round * count + index)
+        return agent, carry[1] + (loss / count).astype(jnp.float32)
+
+    updated, loss = jax.lax.fori_loop(0, count * (round >= 0), update, (agent, jnp.float32(0)))
+    return unless_diverged(agent, updated, updated.actor.params, loss)
 
 
 def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule) -> Algorithm:
@@ -96,6 +139,7 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
         policy, agent = rule.init(agent_key)
         noise = rule.explorer(policy, jnp.zeros(())).initial_memory
         example = example_transition(space.size, env.action_space.size)
+        example = example._replace(label=example.action if rule.labelled else None)
         return OffPolicyState(
             policy=policy,
             agent=agent,
@@ -113,7 +157,7 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
             uniform = env.action_space.sample(key, (config.num_envs,))  # Only one of them is used.
             return jnp.where(state.round < filling_rounds, uniform, action), noise, None
 
-        return explorer if continuing else Actor(act, explorer.initial_memory)
+        return explorer if continuing or not filling_rounds else Actor(act, explorer.initial_memory)
 
     def collect(key: Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
         collector, seen, metrics = state.collector.collect(
@@ -126,6 +170,7 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
             reward=ahead.reward,
             discount=ahead.discount,
             next_inputs=seen.next_inputs[ahead.last, jnp.arange(config.num_envs)[None]],
+            label=seen.extras,
         )
         return state._replace(
             policy=networks.refitted(state.policy, collector.inputs),
@@ -135,40 +180,22 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
         ), metrics
 
     def learn(key: Array, state: OffPolicyState) -> tuple[Agent, Array]:
-        reward_size = jnp.sqrt(state.rewards.variance + jnp.square(state.rewards.mean))[0] + 1e-8
-        horizon = 1 / jnp.maximum(1 - config.gamma, 1 / env.max_episode_steps)
-        context = Context(
-            policy=state.policy,
-            normalizer=networks.normalizer(state.collector.inputs),
-            reward_size=reward_size,
-            value_size=reward_size * jnp.sqrt(horizon).astype(jnp.float32),
+        context = Context.of(
+            state.policy,
+            networks.normalizer(state.collector.inputs),
+            state.rewards,
+            horizon=1 / jnp.maximum(1 - config.gamma, 1 / env.max_episode_steps),
             actor_learns=state.round >= first_actor_round,
         )
-        earlier = (state.round - first_learning_round) * config.updates_per_round
-        # Drawn at once, since on a CPU each call for random numbers costs as much as a layer.
-        rows_key, noise_key = jax.random.split(key)
-        indices = state.replay.draw_indices(rows_key, (config.updates_per_round, config.batch_size))
-        shape = config.updates_per_round, 2, config.batch_size, env.action_space.size
-        noises = rule.noise(noise_key, shape, jnp.float32) if rule.noise else None
-
-        def update(index: Array, carry: tuple[Agent, Array]) -> tuple[Agent, Array]:
-            batch, noise = (
-                state.replay.take(indices[index]),
-                None if noises is None else noises[index],
-            )
-            agent, loss = rule.update(carry[0], batch, noise, context, earlier + index)
-            return agent, carry[1] + (loss / config.updates_per_round).astype(jnp.float32)
-
-        updates = jnp.where(state.round >= first_learning_round, config.updates_per_round, 0)
-        agent, loss = jax.lax.fori_loop(0, updates, update, (state.agent, jnp.float32(0)))
-        return unless_diverged(state.agent, agent, agent.actor.params, loss)
+        round = state.round - first_learning_round
+        return round_of_updates(key, state.agent, state.replay, context, round, config, rule)
 
     @jax.default_matmul_precision("highest")
     def step(key: Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
         collect_key, learn_key = jax.random.split(key)
         state, metrics = collect(collect_key, state)
         agent, loss = learn(learn_key, state)
-        policy = state.policy.replace(params=agent.actor.params)
+        policy = state.policy.replace(params=rule.acting(agent.actor.params))
         state = state._replace(policy=policy, agent=agent, round=state.round + 1)
         return state, metrics | {"loss": loss}
 

@@ -15,6 +15,7 @@ from pdjax.policy.spaces import Box
 from pdjax.rl.config import SACConfig
 from pdjax.rl.experience import action_features
 from pdjax.rl.networks import Networks
+from pdjax.rl.off_policy import off_policy
 from pdjax.rl.td3 import ActorKind, Choice, Temperature, actor_critic
 
 
@@ -45,4 +46,4 @@ def sac(env: Env, config: SACConfig, networks: Networks) -> Algorithm:
             config.initial_temperature, config.temperature_learning_rate, config.target_entropy
         ),
     )
-    return actor_critic(env, config, networks, kind)
+    return off_policy(env, config, networks, actor_critic(config, networks, kind))

@@ -1,7 +1,8 @@
 """The one actor-critic update. How actions reach the critics makes it TD3, DDPG or another."""
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array
 
 from pdjax.core.algorithm import Algorithm
 from pdjax.core.descent import Descent, polyak
+from pdjax.core.pruning import sparing_pruned
 from pdjax.core.returns import td_target
 from pdjax.envs.base import Env
 from pdjax.policy.heads import Head, Prediction
@@ -41,37 +43,54 @@ class Temperature(NamedTuple):
     target_entropy: float
 
 
+Value = Callable[[Choice], Array]  # What the critics make of a choice in each state of the batch.
+
+
+class Training(NamedTuple):
+    """For an actor that does not simply raise the value of its policy's actions."""
+
+    start: Callable[[Array, Policy], Params]  # What is trained.
+    acting: Callable[[Params], Params]  # The policy's parameters, from what is trained.
+    loss: Callable[[Params, Transitions, Any, Context, Array, Value], Array]  # Noise, then count.
+    pace: Callable[[Array], Array]  # The share of the learning rate, by the count of updates.
+
+
 class ActorKind(NamedTuple):
     head: Head
     explorer: Explorer
     for_actor: Chooser  # Differentiable.
     for_target: Chooser
-    noise: Noise = jax.random.normal
+    noise: Noise = functools.partial(jax.random.normal, dtype=jnp.float32)
     spread: Spread | None = None
     temperature: Temperature | None = None  # With one, targets use the actor itself, not a copy.
+    training: Training | None = None
 
 
-def actor_critic(
-    env: Env, config: TD3FamilyConfig, networks: Networks, kind: ActorKind
-) -> Algorithm:
+def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -> Rule:
+    """Of each update's noise, `[0]` is for the target and `[1]` for the actor."""
     critic = Critic(networks.dense(config.critic_hidden, 1, norm="rms"))
-    critics, soft = jax.vmap(critic, (0, None, None)), kind.temperature
+    critics, soft, own = jax.vmap(critic, (0, None, None)), kind.temperature, kind.training
     descent, critic_descent = Descent(config.optimizer), Descent(config.optimizer, stacked=True)
+
+    def acting(params: Params) -> Params:
+        return own.acting(params) if own else params
 
     def init(key: Array) -> tuple[Policy, Agent]:
         keys = jax.random.split(key, 1 + config.critics)
         policy = networks.policy(keys[0], kind.head, kind.spread)
-        size = networks.space.size + env.action_space.size
+        params = own.start(keys[0], policy) if own else policy.params
+        policy = policy.replace(params=acting(params))
+        size = networks.space.size + kind.head.space.size
         critic_params = jax.vmap(lambda key: critic.init(key, size))(keys[1:])
         return policy, Agent(
-            actor=descent.start(policy.params),
+            actor=descent.start(params),
             critics=critic_descent.start(critic_params),
             targets=(None if soft else policy.params, critic_params),
             log_temperature=soft and jnp.log(jnp.float32(soft.initial)),
         )
 
     def update(
-        agent: Agent, batch: Transitions, noise: Array, context: Context, count: Array
+        agent: Agent, batch: Transitions, noise: Any, context: Context, count: Array
     ) -> tuple[Agent, Array]:
         head, inputs = context.policy.head, context.normalizer(batch.inputs)
 
@@ -96,16 +115,24 @@ def actor_critic(
         rates = critic.rates(agent.critics.params, config.critic_learning_rate, context.value_size)
         trained, loss = critic_descent.step(agent.critics, critic_loss, rates)
 
-        def actor_loss(params: Params) -> tuple[Array, Choice]:
+        def value(choice: Choice) -> Array:
+            judges = trained.params if soft else jax.tree.map(lambda x: x[:1], trained.params)
+            return values(judges, inputs, choice).min(0)
+
+        def actor_loss(params: Params) -> tuple[Array, Choice | None]:
+            if own:
+                return own.loss(params, batch, noise[1], context, count, value), None
             prediction = context.predict(params, batch.inputs)
             choice = kind.for_actor(noise[1], head, prediction)
-            judges = trained.params if soft else jax.tree.map(lambda x: x[:1], trained.params)
-            value = values(judges, inputs, choice).min(0)
-            loss = _PULL_BACK * _saturation(head, prediction) - value / context.value_size
+            loss = _PULL_BACK * _saturation(head, prediction) - value(choice) / context.value_size
             return loss.mean(), choice
 
         def improve_actor(agent: Agent) -> Agent:
-            actor, (_, choice) = descent.step(agent.actor, actor_loss, config.learning_rate, True)
+            if own:
+                rate = config.learning_rate * own.pace(count)
+            else:
+                rate = sparing_pruned(context.policy, agent.actor.params, config.learning_rate)
+            actor, (_, choice) = descent.step(agent.actor, actor_loss, rate, has_aux=True)
             if soft is None or agent.log_temperature is None:
                 return agent._replace(actor=actor)
             shortfall = soft.target_entropy + choice.log_density.mean() / head.space.size
@@ -114,11 +141,11 @@ def actor_critic(
 
         due = context.actor_learns & ((count + 1) % config.policy_delay == 0)
         agent = jax.lax.cond(due, improve_actor, lambda agent: agent, agent)
-        online = None if soft else agent.actor.params, trained.params
+        online = None if soft else acting(agent.actor.params), trained.params
         targets = polyak(agent.targets, online, config.tau)
         return agent._replace(critics=trained, targets=targets), loss
 
-    return off_policy(env, config, networks, Rule(init, kind.explorer, update, kind.noise))
+    return Rule(init, kind.explorer, update, kind.noise, acting)
 
 
 def _saturation(head: Head, prediction: Prediction) -> Array:
@@ -132,11 +159,7 @@ def _saturation(head: Head, prediction: Prediction) -> Array:
     return jnp.square(jax.nn.relu(size - limit)).sum(-1)
 
 
-def td3(env: Env, config: TD3Config, networks: Networks) -> Algorithm:
-    """TD3, and with one critic, no delay and no target noise, DDPG."""
-    space = env.action_space
-    assert isinstance(space, Box)
-
+def deterministic_actor(space: Box, config: TD3Config) -> ActorKind:
     def plain(noise: Array, head: Head, prediction: Prediction) -> Choice:
         return Choice(action_features(space, prediction.action))
 
@@ -146,8 +169,14 @@ def td3(env: Env, config: TD3Config, networks: Networks) -> Algorithm:
             jnp.clip(action + jnp.clip(config.target_noise * noise, -limit, limit), -1, 1)
         )
 
-    kind = ActorKind(Head(space, bounding="tanh"), noisy_explorer(space, config), plain, smoothed)
-    return actor_critic(env, config, networks, kind)
+    return ActorKind(Head(space, bounding="tanh"), noisy_explorer(space, config), plain, smoothed)
+
+
+def td3(env: Env, config: TD3Config, networks: Networks) -> Algorithm:
+    """TD3, and with one critic, no delay and no target noise, DDPG."""
+    assert isinstance(env.action_space, Box)
+    kind = deterministic_actor(env.action_space, config)
+    return off_policy(env, config, networks, actor_critic(config, networks, kind))
 
 
 def hard_gumbel_softmax(logits: Array, gumbel_noise: Array) -> Array:
@@ -169,5 +198,6 @@ def gumbel_td3(env: Env, config: GumbelTD3Config, networks: Networks) -> Algorit
         return Choice(action_features(space, prediction.action))
 
     explorer = epsilon_explorer(space, config, networks.init is not None)
-    kind = ActorKind(Head(space, "logits"), explorer, sampled, greedy, jax.random.gumbel)
-    return actor_critic(env, config, networks, kind)
+    gumbel = functools.partial(jax.random.gumbel, dtype=jnp.float32)
+    kind = ActorKind(Head(space, "logits"), explorer, sampled, greedy, gumbel)
+    return off_policy(env, config, networks, actor_critic(config, networks, kind))

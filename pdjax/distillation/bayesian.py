@@ -1,0 +1,119 @@
+"""Bayesian Policy Distillation (Kim et al., 2026): TD3 and cloning, with a self-pruning actor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.core.algorithm import Algorithm
+from pdjax.core.dataset import Dataset
+from pdjax.core.rollout import Actor
+from pdjax.distillation import actors
+from pdjax.distillation.config import BPDConfig
+from pdjax.distillation.variational import VariationalMLP
+from pdjax.envs.base import Env, finite_rows, select
+from pdjax.errors import InputError
+from pdjax.policy.networks import FeedForward, Memory
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box, Observation, Shape
+from pdjax.policy.wrap import HasSpaces
+from pdjax.rl.experience import action_features
+from pdjax.rl.exploration import Explorer
+from pdjax.rl.networks import Networks, built_in
+from pdjax.rl.off_policy import Agent, Context, Rule, Transitions, off_policy
+from pdjax.rl.offline import offline
+from pdjax.rl.td3 import Choice, Training, Value, actor_critic, deterministic_actor
+
+_TEACHERS_SHARE = 0.05  # Of a live run, before the student takes the controls.
+
+
+def kl_share(progress: Array, ramp: float | Array) -> Array:
+    """How much of the KL penalty applies, `progress` of the way through the run."""
+    return jnp.minimum(progress / ramp, 1)
+
+
+def bayesian_distillation(
+    source: Dataset | Policy | Sequence[Policy], env: Env | None, config: BPDConfig
+) -> Algorithm:
+    """From a dataset, which needs no `env`; or from teachers, who label the student's own states.
+
+    `step` is one round, and its `loss` is the critics'. `state.policy` is the pruned actor.
+    """
+    if isinstance(source, Dataset):
+        return offline(source, config, _rule(source, config, Networks(source, config, None)))
+    assert env is not None
+    pool, networks = actors.pool_of(source, config), Networks(env, config, None)
+    rule = _rule(env, config, networks)
+    rule = rule._replace(explorer=_labelling(rule.explorer, pool, config), labelled=True)
+    return off_policy(env, config, networks, rule)
+
+
+def _rule(spaces: HasSpaces, config: BPDConfig, networks: Networks) -> Rule:
+    space = spaces.action_space
+    if not isinstance(space, Box) or not np.isfinite(space.bounds).all():
+        raise InputError(
+            f"bpd needs bounded real actions, not {space}. For a dataset that does not record "
+            "its bounds, pass env; for other actions, use shrink."
+        )
+    kind, updates = deterministic_actor(space, config), config.rounds * config.updates_per_round
+
+    def loss(
+        actor: VariationalMLP,
+        batch: Transitions,
+        key: Array,
+        context: Context,
+        count: Array,
+        value: Value,
+    ) -> Array:
+        assert batch.label is not None
+        action = jnp.tanh(actor.sample(key, context.normalizer(batch.inputs), config.activation))
+        q_values = value(Choice(action))
+        size = jax.lax.stop_gradient(jnp.abs(q_values).mean()) + 1e-3 * context.value_size
+        penalty = config.kl_weight * kl_share(count / updates, config.kl_ramp) * actor.kl()
+        error = jnp.square(action - batch.label).mean()
+        return error - config.value_weight * q_values.mean() / size + penalty
+
+    def pace(count: Array) -> Array:
+        left = (1 - count / updates) / jnp.maximum(1 - config.kl_ramp, 1e-6)
+        return config.final_pace + (1 - config.final_pace) * jnp.clip(left, 0, 1)
+
+    def noise(key: Array, shape: Shape) -> tuple[Array, Array]:
+        """Smoothing for the target, and a key for the actor's weights."""
+        keys = jax.random.split(key, shape[0] + 1)
+        return kind.noise(keys[0], (shape[0], *shape[2:])), keys[1:]
+
+    training = Training(
+        start=lambda key, policy: VariationalMLP.like(key, policy.params),
+        acting=lambda actor: actor.pruned(config.threshold),
+        loss=loss,
+        pace=pace,
+    )
+    rule = actor_critic(config, networks, kind._replace(noise=noise, training=training))
+
+    def init(key: Array) -> tuple[Policy, Agent]:
+        policy, agent = rule.init(key)
+        module = built_in(policy)
+        assert module is not None
+        return policy.replace(network=FeedForward(module.clone(pruned=True))), agent
+
+    return rule._replace(init=init)
+
+
+def _labelling(explorer: Explorer, teachers: Sequence[Policy], config: BPDConfig) -> Explorer:
+    def labelling_explorer(student: Policy, samples: Array) -> Actor:
+        own = explorer(student, samples)
+        teachers_turn = samples <= _TEACHERS_SHARE * config.rounds * config.samples_per_round
+
+        def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Any]:
+            action, noise, _ = own.act(key, obs, memory[0])
+            label, memories = actors.pooled_labels(teachers, obs, memory[1])
+            # A label that is not finite is also the action, which marks the step as faulty.
+            action = select(teachers_turn | ~finite_rows(label.action), label.action, action)
+            return action, (noise, memories), action_features(student.action_space, label.action)
+
+        return Actor(act, (own.initial_memory, actors.teacher_memories(teachers, config.num_envs)))
+
+    return labelling_explorer
