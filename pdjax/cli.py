@@ -163,9 +163,9 @@ class Distill(_Training):
 
         keywords = self._keywords(config_for(self.method), "loss", "temperature")
         keywords |= {"method": self.method} | ({"stochastic": True} if self.stochastic else {})
-        sources, dataset = self.teacher, self.dataset
+        sources, dataset = list(self.teacher), self.dataset
         if dataset is None and len(sources) == 1 and names_dataset(sources[0]):
-            sources, dataset = (), sources[0]
+            dataset = sources.pop()
         if dataset is None and not sources:
             raise InputError("There is nothing to learn from. Give --teacher or --dataset.")
         if (

@@ -103,9 +103,16 @@ def test_dqn_continues_a_policy_with_large_values_before_any_reward():
 
 def test_gumbel_td3_finds_the_six_step_path():
     env = pdjax.make_env("pdjax:Grid")
-    state, _ = jax.jit(lambda: run(pdjax.GumbelTD3Config(capacity=40_000), env, 140))()
-    walked = pdjax.evaluate(state.policy, env, episodes=1)
-    assert (walked.returns[0], walked.lengths[0]) == (1, 6)
+    start, step = pdjax.learner(pdjax.GumbelTD3Config(capacity=40_000), env)
+
+    def round(state, key):
+        state, _ = step(key, state)
+        return state, pdjax.rollout(key, state.policy, env, steps=6, num_envs=1).step.reward[5, 0]
+
+    keys = jax.random.split(jax.random.key(0), 151)
+    _, arrived = jax.jit(lambda: jax.lax.scan(round, start(keys[0]), keys[1:]))()
+    assert not arrived[:3].any()
+    assert arrived[100:].mean() > 0.6  # A detour costs only 2%, so the policy still wavers.
 
 
 def test_gasil_with_no_weight_is_exactly_ppo():

@@ -55,7 +55,7 @@ def without_dead_units(policy: Policy) -> Policy:
         biases[index + 1] += outputs[constant] @ kernels[index + 1][constant]
         kernels[index + 1][constant] = 0
     for index in reversed(range(len(module.hidden))):
-        read = kernels[index + 1].any(1)
+        read = np.asarray(kernels[index + 1].any(1))
         kernels[index][:, ~read] = 0
         read[0] |= not read.any()  # A layer cannot be empty.
         kernels[index], biases[index] = kernels[index][:, read], biases[index][read]

@@ -41,10 +41,9 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
         "/".join(map(str, keys)): array
         for keys, array in traverse_util.flatten_dict(dataset.fields).items()
     }
+    arrays[native.METADATA_KEY] = json.dumps(description, default=np.generic.item)
     with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(
-            file, **arrays | {native.METADATA_KEY: json.dumps(description, default=np.generic.item)}
-        )
+        np.savez(file, **arrays)
 
 
 def names_dataset(source: object) -> bool:

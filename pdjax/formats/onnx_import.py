@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pdjax.errors import InputError
 from pdjax.formats import onnx_parsing, onnx_policy, onnx_weights, sb3_normalizer
-from pdjax.formats.native import read_space, read_task
+from pdjax.formats.native import METADATA_KEY, read_space, read_task
 from pdjax.policy.heads import Bounding
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Group
@@ -14,7 +14,7 @@ from pdjax.policy.spaces import Group
 def read(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | None) -> Policy:
     parsed, metadata = onnx_parsing.parse(path)
     program, weights = onnx_weights.separate(parsed.folded())
-    if native.METADATA_KEY in metadata:  # pdjax wrote it, with its normaliser and bounds inside.
+    if METADATA_KEY in metadata:  # pdjax wrote it, with its normaliser and bounds inside.
         return _as_described(onnx_policy.as_policy(program, weights, "clip"), metadata)
     policy = onnx_policy.as_policy(program, weights, bounding)
     if not normalizer:
@@ -24,7 +24,7 @@ def read(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | Non
 
 
 def _as_described(policy: Policy, metadata: dict[str, str]) -> Policy:
-    described = json.loads(metadata[native.METADATA_KEY])
+    described = json.loads(metadata[METADATA_KEY])
     observed, actions = (read_space(described[f"{x}_space"]) for x in ("observation", "action"))
     assert not isinstance(actions, Group)
     policy = onnx_policy.fitted(policy, observed, actions)

@@ -124,7 +124,7 @@ class SizeSearch:
             size = min(size, int(_UNDERCUT * rival.policy.num_params))
         if (size < fewest and self.trials) or not self._has_time():
             return
-        config = self._config.replace(hidden=hidden)
+        config = self._config.with_options(hidden=hidden)
         recipe = jax.tree_util.Partial(gradual_pruning, self._teachers, self._env, config)
         self.run = Run(recipe, self._env, config, self._seed, self._stopwatch, self._progress, None)
         parent = self._trial(self.run.snapshot(), full, int(size))
@@ -166,7 +166,7 @@ class SizeSearch:
     def _trial(self, start: Policy, first_size: int, size: int) -> Candidate:
         run, started = self.run, self._stopwatch.run_seconds
         rounds, state = self._effort * self._config.first_stage_rounds, run.driver.state
-        plan = copied(Plan._make(np.int32([run.driver.steps, rounds, first_size, size])))
+        plan = copied(Plan._make(np.array([run.driver.steps, rounds, first_size, size], np.int32)))
         supervised = state.supervised._replace(policy=copied(start))
         run.driver.state, first = state._replace(supervised=supervised, plan=plan), run.driver.steps
         run.advance(rounds, f"{size:,} parameters")
