@@ -34,12 +34,14 @@ def launch(python: str, script: str, **options: Any) -> float:
     return time.time() - started
 
 
-def run_pdjax(teacher: Path, env: str, seed: int, out: Path, **options: Any) -> dict[str, Any]:
+def run_pdjax(
+    teacher: Path, env: str | None, seed: int, out: Path, **options: Any
+) -> dict[str, Any]:
     seconds = launch(
         sys.executable,
         "timed_distill.py",
         teacher=teacher,
-        env=env,
+        env=env or "",
         seed=seed,
         out=out,
         options=json.dumps(options),

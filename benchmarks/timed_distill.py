@@ -11,7 +11,7 @@ import pdjax
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--teacher", required=True)
-    parser.add_argument("--env", required=True)
+    parser.add_argument("--env", required=True, help="empty for none")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--started", type=float, required=True, help="Unix time of the launch")
     parser.add_argument("--seed", type=int, default=0)
@@ -26,7 +26,12 @@ def main() -> None:
         stages.append(stage._asdict() | {"file": str(file), "clock": time.time() - args.started})
 
     result = pdjax.distill(
-        args.teacher, args.env, seed=args.seed, progress=False, callback=save, **args.options
+        args.teacher,
+        args.env or None,
+        seed=args.seed,
+        progress=False,
+        callback=save,
+        **args.options,
     )
     pdjax.save(result.policy, args.out / "best.safetensors")
     (args.out / "run.json").write_text(json.dumps(result.to_dict() | {"stages": stages}))

@@ -69,6 +69,7 @@ NORMAL = {"distribution_type": "normal"}
         {"agent": "sac", "policy_network_layer_norm": True, "hidden_layer_sizes": (32,) * 2},
     ],
 )
+@jax.default_matmul_precision("highest")  # For brax, on an accelerator.
 def test_a_checkpoint_acts_and_samples_as_in_brax(options, tmp_path):
     obs, make_policy = write(tmp_path / "run", **options)
     pdjax.save(pdjax.load(tmp_path / "run"), tmp_path / "again.safetensors")
@@ -84,6 +85,7 @@ def test_a_checkpoint_acts_and_samples_as_in_brax(options, tmp_path):
         np.testing.assert_allclose(*spreads, atol=1e-4)
 
 
+@jax.default_matmul_precision("highest")
 def test_the_last_finished_step_is_read_and_any_other_can_be_named(tmp_path):
     runs = {step: write(tmp_path, step=step) for step in (90, 1000)}
     shutil.copytree(tmp_path / "000000000090", tmp_path / "000000002000")

@@ -117,6 +117,15 @@ def test_the_input_is_never_overwritten(source, out, tmp_path, capfd):
     assert (tmp_path / source).read_bytes() == (DATA / "version_1.safetensors").read_bytes()
 
 
+def test_only_pdjaxs_own_header_is_replaced(tmp_path):
+    for _ in range(2):
+        pdjax.export(linear([[1.0]]), tmp_path / "robot.c")
+    (tmp_path / "robot.h").write_text("int precious;")
+    with pytest.raises(pdjax.InputError, match="would be lost"):
+        pdjax.export(linear([[2.0]]), tmp_path / "robot.c")
+    assert (tmp_path / "robot.h").read_text() == "int precious;"
+
+
 def test_each_output_has_its_own_scale():
     kernel = np.float32([[127, 0, -0.254], [-50.4, 0, 0.1]])
     scales = int8.Scales.of_outputs(kernel)

@@ -135,7 +135,7 @@ def test_a_lucky_start_does_not_reach_a_target():
         ("ppo", Spot((6, 5, 2), 0), {"convolutions": [(8, 6, 1)]}, "leave nothing"),
         ("ppo", "CartPole-v1", {"init": DATA / "sb3/td3"}, "reads real"),
         ("td3", "Pendulum-v1", {"init": DATA / "sb3/td3", "hidden": (8,)}, "its own network"),
-        ("ppo", Noise(), {"init": pdjax.from_function(lambda x: x[:2], Noise())}, "no weights"),
+        ("ppo", Noise(), {"init": pdjax.from_function(lambda x: x[:2], Noise())}, "cannot train"),
         ("ddpg", "Pendulum-v1", {"noise": "pink"}, "gaussian, ou"),
         ("sac", "Pendulum-v1", {"capacity": 10**13}, r"Set capacity to [\d,]+ or less"),
         ("ppo", Noise(size=10**7), {"num_envs": 4096}, "Lower num_envs"),

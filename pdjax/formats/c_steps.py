@@ -34,6 +34,8 @@ def _apply(c: Program, x: Vector, step: ir.Step) -> Vector:
                 x = _replace(c, x, f"{x.name}[i] {operator} {bound} ? {bound} : {x.name}[i]")
             return x
         case ir.Dense():
+            if step.input_scales is not None:
+                x = _apply(c, x, ir.Affine(scale=step.input_scales))
             return c_dense.apply(c, x, step)
         case ir.Convolution():
             return _convolve(c, x, step)

@@ -6,16 +6,23 @@ from pathlib import Path
 from pdjax.formats import c_functions, c_steps
 from pdjax.formats.c_program import Program, Vector
 from pdjax.formats.c_text import can_include, comment, identifier, word
+from pdjax.formats.files import read_start
 from pdjax.formats.layout import fields, flat_size
 from pdjax.formats.steps import Step
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete
+
+_BANNER = "Written by pdjax"
 
 
 def header_path(source: Path) -> Path:
     """Beside the source, and of the same name if `#include` can spell that."""
     stem = source.stem if can_include(source.name) else identifier(source.stem)
     return source.with_name(f"{stem}.h")
+
+
+def is_own_header(path: Path) -> bool:
+    return _BANNER.encode() in read_start(path, 256)
 
 
 def function_name(source: Path) -> str:
@@ -33,7 +40,7 @@ def write(policy: Policy, steps: list[Step], path: Path) -> tuple[dict[Path, byt
     code = [*c_functions.definitions(c.activations, body), f"{signature}\n{{\n{body}\n}}"]
     needs_libm = any(f"{name}(" in "".join(code) for name in ("erfcf", "log1pf", "sqrtf"))
     includes = "#include <math.h>\n" * needs_libm + "#include <stddef.h>\n#include <stdint.h>"
-    banner = comment(f"Written by pdjax: a policy{f' for {policy.task}' if policy.task else ''}.")
+    banner = comment(f"{_BANNER}: a policy{f' for {policy.task}' if policy.task else ''}.")
     texts = {
         path: [banner, f'#include "{header_path(path).name}"', includes, *c.tables, *code],
         header_path(path): [banner, *_header(policy, identifier(path.stem), signature)],

@@ -150,6 +150,8 @@ def _parameters(g: _Graph, dense: ir.Dense, kernel: np.ndarray, scales_shape: Sh
         weights = g(
             "Mul", g("Cast", kernel, to=TensorProto.FLOAT), dense.scales.reshape(scales_shape)
         )
+    if dense.input_scales is not None:
+        weights = g("Mul", weights, dense.input_scales[:, None])
     return [weights] if dense.bias is None else [weights, dense.bias]
 
 

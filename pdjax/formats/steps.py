@@ -61,11 +61,12 @@ class Clip:
 
 @dataclasses.dataclass(frozen=True)
 class Dense:
-    """`(x @ kernel) * scales + bias`. Only an int8 kernel has scales."""
+    """`((x * input_scales) @ kernel) * scales + bias`. Only an int8 kernel has scales."""
 
     kernel: np.ndarray
     bias: np.ndarray | None = None
     scales: np.ndarray | None = None
+    input_scales: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,20 +179,19 @@ def _image_steps(module: CNN, params: Params, size: int, grid: Grid) -> list[Ste
 
 
 def _dense_steps(module: MLP, params: Params, outputs: int, grid: Grid) -> Iterator[Step]:
-    def layer(name: str, outputs: int | None = None) -> Iterator[Step]:
-        if name in grid:
-            yield Affine(scale=grid[name].inputs)
-        yield _dense(params[name], grid.get(name), outputs)
+    def layer(name: str, outputs: int | None = None) -> Dense:
+        dense = _dense(params[name], grid.get(name), outputs)
+        return dataclasses.replace(dense, input_scales=grid[name].inputs) if name in grid else dense
 
     for index in range(len(module.hidden)):
-        yield from layer(f"layer_{index}")
+        yield layer(f"layer_{index}")
         yield Activation(module.activation)
         if module.norm is not None:
             yield Norm(centered=module.norm == "layer")
         if module.norm == "layer":
             norm = params[f"norm_{index}"]
             yield Affine(scale=norm["scale"], offset=norm["bias"])
-    yield from layer(module.output_layer, outputs)
+    yield layer(module.output_layer, outputs)
     if module.soft_limit is not None:
         yield Activation("softsign")
         yield Affine(scale=module.soft_limit)

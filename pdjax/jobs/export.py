@@ -65,6 +65,9 @@ def export(
     if not isinstance(policy, Policy) and locate(policy).resolve() in targets:
         raise InputError(f"The output would overwrite the input {policy}. Choose another name.")
     require_exportable(original)
+    for header in targets[1:]:
+        if header.exists() and not c_writer.is_own_header(header):
+            raise InputError(f"{header} is not pdjax's, and would be lost. Choose another name.")
 
     comparison, notes = None, []
     with contextlib.ExitStack() as stack:

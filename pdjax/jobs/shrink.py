@@ -67,6 +67,8 @@ def shrink(
         require_count(
             "max_params", max_params, least=env.action_space.size + 1 + 2 * len(only or ())
         )
+    if config.loss is None and all(each.head.kind == "gaussian" for each in teachers):
+        config = config.with_options(loss="weighted_mse")
     loss, objective = choose_objective([each.head for each in teachers], config)
     if objective.student == "gaussian":
         raise InputError(f"shrink makes deterministic students, and the loss {loss!r} does not.")
