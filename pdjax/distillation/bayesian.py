@@ -63,13 +63,14 @@ def _rule(spaces: HasSpaces, config: BPDConfig, networks: Networks) -> Rule:
     def loss(
         actor: VariationalMLP,
         batch: Transitions,
-        key: Array,
+        normal: Array,
         context: Context,
         count: Array,
         value: Value,
     ) -> Array:
         assert batch.label is not None
-        action = jnp.tanh(actor.sample(key, context.normalizer(batch.inputs), config.activation))
+        inputs = context.normalizer(batch.inputs)
+        action = jnp.tanh(actor.sample(normal, inputs, config.activation))
         q_values = value(Choice(action))
         size = jax.lax.stop_gradient(jnp.abs(q_values).mean()) + 1e-3 * context.value_size
         penalty = config.kl_weight * kl_share(count / updates, config.kl_ramp) * actor.kl()
@@ -81,9 +82,10 @@ def _rule(spaces: HasSpaces, config: BPDConfig, networks: Networks) -> Rule:
         return config.final_pace + (1 - config.final_pace) * jnp.clip(left, 0, 1)
 
     def noise(key: Array, shape: Shape) -> tuple[Array, Array]:
-        """Smoothing for the target, and a key for the actor's weights."""
-        keys = jax.random.split(key, shape[0] + 1)
-        return kind.noise(keys[0], (shape[0], *shape[2:])), keys[1:]
+        """For the target, and for the actor's units. Theirs meets other rows at each update."""
+        (count, _, batch, size), (target_key, actor_key) = shape, jax.random.split(key)
+        units = kind.noise(actor_key, (1, batch, sum(config.hidden) + size))
+        return kind.noise(target_key, (count, batch, size)), units
 
     training = Training(
         start=lambda key, policy: VariationalMLP.like(key, policy.params),

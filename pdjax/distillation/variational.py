@@ -59,10 +59,10 @@ class VariationalMLP(NamedTuple):
             for name, x in self._log_alphas().items()
         }
 
-    def sample(self, key: Array, inputs: Array, activation: str) -> Array:
+    def sample(self, normal: Array, inputs: Array, activation: str) -> Array:
+        """`normal` has a number for each row of `inputs` and each unit of every layer."""
         layers = self._by_layer(self.log_sigmas)
         widths = [log_sigma.shape[1] for log_sigma in layers.values()]
-        normal = jax.random.normal(key, (len(inputs), sum(widths)), inputs.dtype)
         normals = jnp.split(normal, np.cumsum(widths)[:-1], axis=1)
         for index, (name, log_sigma) in enumerate(layers.items()):
             inputs = ACTIVATIONS[activation](inputs) if index else inputs

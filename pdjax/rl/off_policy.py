@@ -25,7 +25,7 @@ from pdjax.rl.exploration import Explorer
 from pdjax.rl.networks import Networks
 
 _CAPACITY, _REPLAY_BYTES = 500_000, 512 * 2**20
-Noise = Callable[[Array, Shape], Any]  # Like `jax.random.normal`; the first axis counts updates.
+Noise = Callable[[Array, Shape], Any]  # Like `jax.random.normal`. Updates cycle along axis 0.
 
 
 class Transitions(NamedTuple):
@@ -120,7 +120,8 @@ def round_of_updates(
     noises = rule.noise(noise_key, shape) if rule.noise else None
 
     def update(index: Array, carry: tuple[Agent, Array]) -> tuple[Agent, Array]:
-        batch, noise = replay.take(indices[index]), jax.tree.map(lambda x: x[index], noises)
+        batch = replay.take(indices[index])
+        noise = jax.tree.map(lambda x: x[index % len(x)], noises)
         agent, loss = rule.update(carry[0], batch, noise, context, round * count + index)
         return agent, carry[1] + (loss / count).astype(jnp.float32)
 
