@@ -9,8 +9,14 @@ from judge import Judge, arguments, finish, in_parallel
 
 import pdjax
 
-ZOO_TEACHERS = ("sac_HalfCheetah-v3", "ppo_HalfCheetah-v3", "ppo_Hopper-v3", "ars_Ant-v3")
-OWN_TEACHERS = {"sac_Walker2d-v4": 4000, "sac_Ant-v4": 4000}  # With the return to train to.
+ZOO_TEACHERS = (
+    "sac_HalfCheetah-v3",
+    "ppo_HalfCheetah-v3",
+    "ppo_Hopper-v3",
+    "sac_Hopper-v3",
+    "ars_Ant-v3",
+)
+OWN_TEACHERS = {"sac_Walker2d-v4": 4000}  # With the return to train to.
 
 
 def teacher_named(name: str, zoo: Path, students: Path) -> pdjax.Policy:

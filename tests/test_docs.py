@@ -26,7 +26,10 @@ def run(code, folder, monkeypatch):
         ("distilling", lambda n: n["result"].kept > 0.97),
         ("datasets", lambda n: n["result"].action_error < 0.3),
         ("exporting", lambda n: n["result"].max_action_error < 0.2),
-        ("shrinking", lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400),
+        (
+            "shrinking",
+            lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
+        ),
         ("environments", lambda n: n["step"].reward.shape == (8,)),
         (
             "training",

@@ -42,13 +42,15 @@ class MjxPhysics:
         return state
 
     def _start(self, qpos: Array, qvel: Array) -> State:
+        qpos, qvel = (x.astype(self._blank.qpos.dtype) for x in (qpos, qvel))
         data = mjx.forward(self._model, self._blank.replace(qpos=qpos, qvel=qvel))
         return self._read(data) | {"qacc_warmstart": jnp.zeros_like(qvel)}
 
     def _step(self, state: State, action: Array) -> State:
         def substep(_: int, state: State) -> State:
             carried = {name: state[name] for name in _INTEGRATION}
-            data = mjx.step(self._model, self._blank.replace(ctrl=action, **carried))
+            ctrl = action.astype(self._blank.ctrl.dtype)
+            data = mjx.step(self._model, self._blank.replace(ctrl=ctrl, **carried))
             if "cfrc_ext" in state:
                 data = mjx.rne_postconstraint(self._model, data)
             return self._read(data)
