@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from pdjax.core.rollout import rollout
     from pdjax.core.soap import scale_by_soap
     from pdjax.distillation.bayesian import bayesian_distillation
-    from pdjax.distillation.config import BPDConfig, SupervisedConfig
+    from pdjax.distillation.config import BPDConfig, GuidedConfig, MultiTaskConfig, SupervisedConfig
+    from pdjax.distillation.guided import guided_distillation
+    from pdjax.distillation.multi_task import multi_task_distillation
     from pdjax.distillation.offline import offline_distillation
     from pdjax.distillation.supervised import supervised_distillation
     from pdjax.envs.base import Env
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from pdjax.jobs.collect import collect
     from pdjax.jobs.demo import demo_teacher
     from pdjax.jobs.distill import distill
+    from pdjax.jobs.distill_tasks import MultiTaskResult
     from pdjax.jobs.evaluate import compare, evaluate
     from pdjax.jobs.export import export
     from pdjax.jobs.export_result import ExportResult
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from pdjax.jobs.shrink import shrink
     from pdjax.jobs.shrink_result import ShrinkResult, Trial
     from pdjax.jobs.train import train
+    from pdjax.policy.multi_task import MultiTaskPolicy
     from pdjax.policy.networks import CNN, MLP
     from pdjax.policy.policy import Policy
     from pdjax.policy.wrap import from_function
@@ -59,9 +63,13 @@ _MODULES = {
     "Evaluation": "jobs.results",
     "ExportResult": "jobs.export_result",
     "GASILConfig": "rl.config",
+    "GuidedConfig": "distillation.config",
     "GumbelTD3Config": "rl.config",
     "InputError": "errors",
     "MLP": "policy.networks",
+    "MultiTaskConfig": "distillation.config",
+    "MultiTaskPolicy": "policy.multi_task",
+    "MultiTaskResult": "jobs.distill_tasks",
     "PGConfig": "rl.config",
     "PPOConfig": "rl.config",
     "Policy": "policy.policy",
@@ -81,11 +89,13 @@ _MODULES = {
     "evaluate": "jobs.evaluate",
     "export": "jobs.export",
     "from_function": "policy.wrap",
+    "guided_distillation": "distillation.guided",
     "learner": "rl.learners",
     "load": "formats.loading",
     "load_dataset": "formats.datasets",
     "losses": "core.losses",
     "make_env": "envs.make",
+    "multi_task_distillation": "distillation.multi_task",
     "offline_distillation": "distillation.offline",
     "play": "jobs.play",
     "rollout": "core.rollout",

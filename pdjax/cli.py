@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,8 +33,8 @@ def _json_object(flag: str, text: str, example: str) -> dict[str, Any]:
 @dataclasses.dataclass(kw_only=True)
 class _Command:
     env: str | None = None
-    """The task: a Gymnasium id, gymnax:NAME, brax:NAME, gymnasium:NAME or pdjax:NAME. By
-    default, the one that the policy was trained on."""
+    """The task: a Gymnasium id, gymnax:NAME, brax:NAME, playground:NAME, gymnasium:NAME or
+    pdjax:NAME. By default, the one that the policy was trained on."""
     env_kwargs: str = "{}"
     """The task's keyword arguments, as a JSON object."""
     engine: str | None = None
@@ -44,6 +45,8 @@ class _Command:
     bounding: Literal["clip", "scale", "tanh"] | None = None
     """How an ONNX file's real outputs become actions: as they are (clip), or with -1 and 1 at the
     task's bounds (scale), also after a tanh. By default it follows from the graph."""
+    task: str | None = None
+    """Which task to take from a student of several."""
     seed: int = 0
     """Decides everything random."""
     json: bool = False
@@ -58,11 +61,12 @@ class _Command:
 
     def _policies(self, sources: Sequence[str], outputs: Sequence[Path | None]) -> list["Policy"]:
         from pdjax.formats.files import check_writable
+        from pdjax.jobs.pairing import as_policies
 
         targets = [check_writable(path) for path in outputs if path is not None]
         if len(set(targets)) < len(targets):
             raise InputError("Two outputs have the same name. Give each its own.")
-        return [self._load(source, targets) for source in sources]
+        return [as_policies(self._load(source, targets))[0] for source in sources]
 
     def _env_for(self, policies: Sequence["Policy"]) -> "Env":
         from pdjax.jobs.pairing import env_for
@@ -72,13 +76,15 @@ class _Command:
         )
         return env_for(policies, self.env, **options)
 
-    def _load(self, source: str, targets: list[Path]) -> "Policy":
+    def _load(self, source: str, targets: list[Path]) -> Any:
         from pdjax.formats.loading import locate
 
         if source == _DEMO:
             return pdjax.demo_teacher()
         normalizer: Any = False if self.normalizer == "none" else self.normalizer
         policy = pdjax.load(source, normalizer=normalizer, bounding=self.bounding)
+        if self.task is not None and isinstance(policy, pdjax.MultiTaskPolicy):
+            policy = policy.for_task(self.task)
         if not source.startswith("hf://") and locate(source).resolve() in targets:
             raise InputError(f"The output would overwrite the input {source}. Choose another name.")
         return policy
@@ -138,7 +144,27 @@ class _Training(_Command):
 
 
 @dataclasses.dataclass(kw_only=True)
-class Distill(_Training):
+class _Teaching(_Training):
+    student_obs: tuple[str, ...] | None = None
+    """The indices, or the keys of a dict, that the student reads. By default, everything."""
+    history: int | None = None
+    """How many frames the student reads, the current one included."""
+    observation_noise: float | None = None
+    """The std of Gaussian noise on what the student reads, in training and in its report."""
+    observation_delay: int | None = None
+    """How many steps late the student's observations arrive."""
+
+    def _keywords(self, config: Any, *names: str) -> dict[str, Any]:
+        names += ("history", "observation_noise", "observation_delay")
+        keywords = super()._keywords(config, *names)
+        if self.student_obs is not None:
+            chosen = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in self.student_obs]
+            keywords["student_obs"] = chosen
+        return keywords
+
+
+@dataclasses.dataclass(kw_only=True)
+class Distill(_Teaching):
     """Distil a teacher into a small student, and measure how much of its return is kept."""
 
     teacher: tuple[str, ...] = ()
@@ -148,10 +174,13 @@ class Distill(_Training):
     """An .npz file, a Minari folder or minari:ID to learn from, in place of asking a teacher."""
     method: str = "supervised"
     """Who acts: supervised (the student), cloning (the teacher), dagger (both) or dart (the
-    teacher, with noise). Or bpd, whose student prunes itself."""
+    teacher, with noise). Or bpd, whose student prunes itself; or ppd or kickstart, which also learn
+    from reward."""
     loss: str | None = None
-    """mse, nll, kl, reverse_kl, wasserstein, cross_entropy or q_regression. By default it follows
-    from what the teacher offers."""
+    """mse, weighted_mse, nll, kl, reverse_kl, wasserstein, cross_entropy or q_regression. By
+    default it follows from what the teacher offers."""
+    memory: str | None = None
+    """gru or lstm, for a student that remembers."""
     stochastic: bool = False
     """Also learn the teacher's spread, so that the student can sample actions."""
     temperature: float | None = None
@@ -161,7 +190,7 @@ class Distill(_Training):
         from pdjax.formats.datasets import names_dataset
         from pdjax.jobs.distill import config_for
 
-        keywords = self._keywords(config_for(self.method), "loss", "temperature")
+        keywords = self._keywords(config_for(self.method), "loss", "temperature", "memory")
         keywords |= {"method": self.method} | ({"stochastic": True} if self.stochastic else {})
         sources, dataset = list(self.teacher), self.dataset
         if dataset is None and len(sources) == 1 and names_dataset(sources[0]):
@@ -185,7 +214,7 @@ class Distill(_Training):
 
 
 @dataclasses.dataclass(kw_only=True)
-class Shrink(_Training):
+class Shrink(_Teaching):
     """Search for the smallest student that keeps a share of the teacher's return."""
 
     teacher: tuple[str, ...]
@@ -313,6 +342,8 @@ class Export(_Command):
     """NAME.onnx, or NAME.c to write that and NAME.h."""
     int8: bool = False
     """Store the weights as int8."""
+    inputs: Literal["whole", "student"] = "whole"
+    """Whether the export takes the whole observation, or only what the policy reads."""
     env: str | None = None
     """A task whose observations to check on. With --int8, the return is measured there, and the
     weights are fine-tuned if rounding cost any. By default there is none."""
@@ -331,6 +362,7 @@ class Export(_Command):
             policies[0],
             self.out,
             int8=self.int8,
+            inputs=self.inputs,
             env=None if self.env is None else self._env_for(policies),
             seed=self.seed,
             episodes=self.episodes,

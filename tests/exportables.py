@@ -36,12 +36,16 @@ def random_policy(module, seen, head=None, seed=0, normalized=False, density=1.0
     return pdjax.Policy(jax.tree.map(draw, shapes), normalizer, network, head, seen)
 
 
-def c_actions(source, obs, outputs, function=None):
-    """For `[N, inputs]` floats."""
+def compiled(source):
     library = source.with_suffix(".so")
     command = ["gcc", "-std=c99", "-O2", *STRICT, "-shared", "-fPIC", source, "-o", library, "-lm"]
     subprocess.run(command, check=True)
-    act = ctypes.CDLL(library)[function or f"{source.stem}_act"]
+    return ctypes.CDLL(library)
+
+
+def c_actions(source, obs, outputs, function=None):
+    """For `[N, inputs]` floats."""
+    act = compiled(source)[function or f"{source.stem}_act"]
     obs, actions = np.ascontiguousarray(obs, np.float32), np.empty((len(obs), outputs), np.float32)
     for row, action in zip(obs, actions, strict=True):
         act(row.ctypes, action.ctypes)

@@ -12,7 +12,7 @@ from probes import Corridor, Noise, Poisoned
 
 import pdjax
 from pdjax.jobs import driver
-from pdjax.policy.spaces import Box
+from pdjax.policy.spaces import Box, Discrete
 
 pytestmark = pytest.mark.usefixtures("loose_broadcasting")
 PAYS_FOR_SINE = Noise(
@@ -175,3 +175,16 @@ def test_bad_input_is_refused_before_anything_is_compiled(agent, options, messag
     monkeypatch.setattr(driver, "initial_state", None)
     with pytest.raises(pdjax.InputError, match=message):
         pdjax.distill(DATA / "sb3" / agent, **{"env": "Pendulum-v1", **options})
+
+
+def test_images_are_read_through_convolutions():
+    def brighter_side(obs):
+        return jnp.stack([obs[:, :2].sum(), obs[:, 2:].sum()])
+
+    env = Noise(Discrete(2), lambda obs, action: brighter_side(obs)[action])
+    env.observation_space = Box((4, 4, 2))
+    teacher = pdjax.from_function(brighter_side, env, offers="q_values")
+    result = pdjax.distill(teacher, env, convolutions=[(3, 2, 2)], progress=False, **QUICK)
+    assert result.policy.params["conv_0"]["kernel"].shape == (2, 2, 2, 3)
+    assert len(np.unique(result.policy.normalizer.scale)) == 2  # One for each channel.
+    assert result.kept > 0.98

@@ -53,7 +53,7 @@ def test_an_agents_exports_act_as_it_does_in_sb3(name, tmp_path):
 def test_the_check_draws_observations_around_the_normaliser():
     seen = Group.of({"a": Discrete(3, 4), "b": Box((2, 1))})
     policy = random_policy(SMALL, seen, normalized=True)
-    obs = export_check.observations(policy, None, 0, Stopwatch())
+    obs = export_check.observations(policy, None, 0, Stopwatch()).obs
     assert set(obs["a"].tolist()) == {4, 5, 6}
     np.testing.assert_allclose(obs["b"].mean(0).ravel(), policy.normalizer.mean[3:], atol=0.15)
     np.testing.assert_allclose(obs["b"].std(0).ravel(), 1 / policy.normalizer.scale[3:], rtol=0.1)
@@ -61,7 +61,7 @@ def test_the_check_draws_observations_around_the_normaliser():
 
 def test_a_choice_may_differ_only_at_a_tie():
     policy, obs = linear([[1, 1, 0.99]], Head(Discrete(3, 7), "logits")), np.ones((1, 1))
-    agreed = [export_check.agrees(policy, obs, np.array([n]), 1e-6) for n in (7, 8, 9, 10)]
+    agreed = [export_check.agrees(policy, (obs, ()), np.array([[n]]), 1e-6) for n in (7, 8, 9, 10)]
     assert agreed == [True, True, False, False]
 
 

@@ -21,7 +21,7 @@ def linear(env, sign=1.0):
 
 
 def stored(state):
-    return jax.tree.map(lambda x: np.asarray(x[: state.store.size]), state.store.rows)
+    return jax.tree.map(lambda x: np.asarray(x[: state.store.size]), state.store.rows[:2])
 
 
 @pytest.mark.parametrize("optimizer", ["soap", "adam"])

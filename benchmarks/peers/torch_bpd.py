@@ -67,7 +67,7 @@ def main() -> None:
 
     actor = network(Variational, [inputs, *hidden, outputs]).append(nn.Tanh())
     layers = [layer for layer in actor if isinstance(layer, Variational)]
-    critics = nn.ModuleList(network(nn.Linear, [inputs + outputs, *hidden, 1]) for _ in range(2))
+    critics = nn.ModuleList(network(nn.Linear, [inputs + outputs, 32, 32, 1]) for _ in range(2))
     target_actor, target_critics = copy.deepcopy(actor).eval(), copy.deepcopy(critics)
     online = [*actor.parameters(), *critics.parameters()]
     targets = [*target_actor.parameters(), *target_critics.parameters()]
@@ -79,7 +79,7 @@ def main() -> None:
     update = 0
     while (progress := (time.time() - args.started) / args.seconds) < 1:
         update += 1
-        rows = torch.randint(len(rewards), (256,))
+        rows = torch.randint(len(rewards), (128,))
         obs, next_obs, action, label, reward, discount = (x[rows] for x in columns)
         with torch.no_grad():
             noise = (0.2 * torch.randn_like(action)).clamp(-0.5, 0.5)
@@ -89,8 +89,6 @@ def main() -> None:
         critic_adam.zero_grad()
         sum(functional.mse_loss(q(pair), target) for q in critics).backward()
         critic_adam.step()
-        if update % 2:
-            continue
         action = actor(obs)
         value = critics[0](torch.cat([obs, action], 1))
         penalty = options["kl_weight"] * min(2 * progress, 1) * sum(x.kl() for x in layers)
@@ -100,7 +98,7 @@ def main() -> None:
         (loss + penalty).backward(inputs=list(actor.parameters()))
         actor_adam.step()
         with torch.no_grad():
-            torch._foreach_lerp_(targets, online, 2 * options["tau"])
+            torch._foreach_lerp_(targets, online, options["tau"])
 
     saved = {"mean": mean, "std": std, "updates": update}
     for index, layer in enumerate(layers):

@@ -6,12 +6,13 @@ from typing import Any, Self, dataclass_transform
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from pdjax.core.descent import OPTIMIZERS
 from pdjax.errors import InputError, require_choice, require_count, require_positive
 from pdjax.policy.heads import Head
-from pdjax.policy.networks import ACTIVATIONS, FeedForward
+from pdjax.policy.networks import ACTIVATIONS, Convolution, FeedForward
 
 MAX_WIDTH, MAX_DEPTH = 4096, 32
 
@@ -29,7 +30,9 @@ def require_widths(what: str, widths: Any) -> None:
 
 
 def hashable(value: Any) -> Any:
-    """Lists as tuples, at any depth."""
+    """Lists, ranges and NumPy vectors as tuples, at any depth."""
+    if isinstance(value, range | np.ndarray):
+        value = np.asarray(value).tolist()
     return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value
 
 
@@ -47,6 +50,7 @@ class Config(_Pytree):
 
     hidden: tuple[int, ...] = static((64, 64))
     activation: str = static("silu")
+    convolutions: tuple[Convolution, ...] | None = static(None)  # By default, suited to the image.
     network: nn.Module | None = static(None)  # The user's own module, in place of the MLP.
     optimizer: str = static("soap")
     learning_rate: float = 3e-3
@@ -97,3 +101,14 @@ class Config(_Pytree):
         require_count("max_samples", self.max_samples, least=self.samples_per_round)
         if self.patience is not None:
             require_count("patience", self.patience)
+        layers = () if self.convolutions is None else self.convolutions
+        if not isinstance(layers, tuple) or not all(
+            isinstance(layer, tuple) and len(layer) == 3 for layer in layers
+        ):
+            raise InputError(
+                "convolutions must list (channels, kernel side, stride) for each layer, as in "
+                f"[(16, 3, 1)], not {layers!r}."
+            )
+        require_count("The number of convolutions", len(layers), 0, MAX_DEPTH)
+        for size in sum(layers, ()):
+            require_count("Each size of a convolution", size, most=MAX_WIDTH)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pdjax.core.sensors import empty_delay_line, sense
 from pdjax.envs.base import Env, EnvState, Step, select
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -20,6 +21,11 @@ class Actor(NamedTuple):
         [Array, Observation, Memory], tuple[Array, Memory, Any]
     ]  # Key first; extras last.
     initial_memory: Memory
+
+
+class Given(NamedTuple):
+    obs: Observation
+    memory: Memory
 
 
 class RolloutState(NamedTuple):
@@ -55,10 +61,14 @@ def rows(tree: Any) -> Any:
 
 
 def policy_actor(policy: Policy, count: int, deterministic: bool = True) -> Actor:
-    def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Any]:
-        return *policy.step(obs, memory, key=None if deterministic else key), None
+    """The policy behind its sensors. The extras are what it was given."""
 
-    return Actor(act, policy.initial_memory((count,)))
+    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, Given]:
+        obs, delay_line = sense(key, policy, obs, memories[0])
+        action, memory = policy.step(obs, memories[1], key=None if deterministic else key)
+        return action, (delay_line, memory), Given(obs, memories[1])
+
+    return Actor(act, (empty_delay_line(policy, count), policy.initial_memory((count,))))
 
 
 def unroll(

@@ -1,7 +1,7 @@
 """Who holds the controls while data is collected. Labels are always the teacher's own."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 
 from pdjax.core.config import Config
 from pdjax.core.linalg import eigh
-from pdjax.core.rollout import Actor
+from pdjax.core.rollout import Actor, Given, policy_actor
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.base import select
 from pdjax.errors import InputError
@@ -17,6 +17,12 @@ from pdjax.policy.heads import Prediction, epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Observation
+
+
+class Lesson(NamedTuple):
+    given: Given
+    label: Prediction
+    students_action: Array
 
 
 def pool_of(teachers: Policy | Sequence[Policy], config: Config) -> tuple[Policy, ...]:
@@ -72,7 +78,9 @@ def collecting_actor(
     round: Array,
     noise: Array,
 ) -> Actor:
-    """An actor whose extras are the teachers' labels."""
+    """An actor whose extras are a `Lesson`. The student follows along even when it does not act."""
+    # A student that will sample its actions has to learn the states that sampling leads to.
+    follower = policy_actor(student, config.num_envs, deterministic=not config.stochastic)
     space = student.action_space
     if config.actor == "dart" and isinstance(space, Box):
         # Unlike a Cholesky factor, this root exists for singular and zero matrices.
@@ -88,20 +96,23 @@ def collecting_actor(
         )
         return space.clip(flat + shift)
 
-    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, Any]:
-        label, memories = pooled_labels(teachers, obs, memories)
+    def chosen(key: Array, label: Array, own: Array) -> Array:
         if config.actor == "teacher":
-            return label.action, memories, label
+            return label
         if config.actor == "dart":
-            return perturbed(key, label.action), memories, label
+            return perturbed(key, label)
         teachers_turn = jnp.full(config.num_envs, round == 0)
-        coin_key, sample_key = jax.random.split(key)
         if config.actor == "dagger":
-            teachers_turn = jax.random.uniform(coin_key, teachers_turn.shape) < (
-                config.dagger_decay**round
+            teachers_turn = (
+                jax.random.uniform(key, teachers_turn.shape) < config.dagger_decay**round
             )
-        # A student that will sample its actions has to learn the states that sampling leads to.
-        own = student.act(obs, key=sample_key if config.stochastic else None)
-        return select(teachers_turn, label.action, own), memories, label
+        action: Array = select(teachers_turn, label, own)
+        return action
 
-    return Actor(act, teacher_memories(teachers, config.num_envs))
+    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, Lesson]:
+        choice_key, own_key = jax.random.split(key)
+        label, theirs = pooled_labels(teachers, obs, memories[0])
+        own, memory, given = follower.act(own_key, obs, memories[1])
+        return chosen(choice_key, label.action, own), (theirs, memory), Lesson(given, label, own)
+
+    return Actor(act, (teacher_memories(teachers, config.num_envs), follower.initial_memory))

@@ -3,17 +3,22 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from pdjax.core.config import Config, static
+from pdjax.core.config import MAX_WIDTH, Config, static
 from pdjax.errors import (
     InputError,
     require_between,
     require_choice,
     require_count,
+    require_flag,
     require_positive,
 )
-from pdjax.rl.config import TD3Config
+from pdjax.policy.networks import Convolution
+from pdjax.policy.recurrent import GATES, Cell
+from pdjax.policy.view import Sensors
+from pdjax.rl.config import PPOConfig, TD3Config
 
 ACTORS = ("student", "teacher", "dagger", "dart")
+VARIANTS = ("ppd", "kickstart", "n_distill", "entropy", "expected_entropy", "teacher_value")
 
 
 class SupervisedConfig(Config):
@@ -27,6 +32,14 @@ class SupervisedConfig(Config):
     loss: str | Callable[..., Any] | None = static(None)  # By default, suits the teacher.
     temperature: float | None = None  # By default 1 for sampled logits, else fitted to the scores.
 
+    student_obs: Any = static(None)  # The indices, or the keys of a dict, that the student reads.
+    history: int = static(1)  # How many frames it reads.
+    memory: Cell | None = static(None)
+    memory_size: int = static(64)
+    sequence_length: int = static(12)  # Steps that gradients flow through. A third only warm up.
+    observation_noise: float | tuple[float, ...] = static(0.0)  # A std, or one for each input.
+    observation_delay: int = static(0)
+
     actor: str = static("student")  # Who acts after round 0, which is always the teacher's.
     dagger_decay: float = 0.8  # "dagger": the teacher takes a step with chance decay ** round.
 
@@ -38,6 +51,13 @@ class SupervisedConfig(Config):
     first_stage_rounds: int = static(24)
     max_samples: int = static(1_600_000)
     patience: int | None = static(2)
+
+    @property
+    def sensors(self) -> Sensors:
+        noise = self.observation_noise
+        return Sensors(
+            noise if isinstance(noise, tuple) else (noise,) if noise else (), self.observation_delay
+        )
 
     def updates_after(self, rounds: int) -> int:
         return rounds * self.updates_per_round
@@ -53,6 +73,12 @@ class SupervisedConfig(Config):
 
     def _check(self) -> None:
         super()._check()
+        if self.memory is not None:
+            require_choice("memory", self.memory, GATES)
+            if self.network is not None:
+                raise InputError("memory goes with the built-in network. Leave out network.")
+            require_count("sequence_length", self.sequence_length, 2, self.steps_per_round)
+        require_count("memory_size", self.memory_size, most=MAX_WIDTH)
         require_between("weight_decay", self.weight_decay, most=1)
         require_choice("actor", self.actor, ACTORS)
         require_positive("dagger_decay", self.dagger_decay, most=1)
@@ -64,6 +90,45 @@ class SupervisedConfig(Config):
         require_count("capacity", self.capacity, least=self.samples_per_round)
 
 
+class MultiTaskConfig(SupervisedConfig):
+    """Samples, batches and the store's capacity are for each task."""
+
+    hidden: tuple[int, ...] = static((96, 96))
+    convolutions: tuple[Convolution, ...] | None = static(())
+    task_heads: bool = static(True)  # Otherwise the tasks share the last layer too.
+
+    def _check(self) -> None:
+        super()._check()
+        require_flag("task_heads", self.task_heads)
+        require_count("The number of hidden layers for tasks to share", len(self.hidden))
+        for name in ("network", "convolutions", "memory"):
+            if getattr(self, name):
+                raise InputError(f"A student of several tasks cannot have {name}. Leave it out.")
+
+
+class GuidedConfig(PPOConfig):
+    """PPO with a teacher, whose weight falls linearly over `guided_samples`."""
+
+    variant: str = static("ppd")
+    teacher_weight: float = 1.0
+    final_teacher_weight: float = 0.0
+    guided_samples: int = static(50_000)
+    reward_weight: float = 1.0  # Of the task's own rewards.
+    reverse: bool = static(False)  # KL(student || teacher), in place of the other way round.
+
+    def earliest_stall(self, continuing: bool) -> float:
+        """The student rests at its teacher's level until it is let go."""
+        return self.guided_samples + super().earliest_stall(continuing)
+
+    def _check(self) -> None:
+        super()._check()
+        require_choice("variant", self.variant, VARIANTS)
+        for name in ("teacher_weight", "final_teacher_weight", "reward_weight"):
+            require_between(name, getattr(self, name))
+        require_count("guided_samples", self.guided_samples)
+        require_flag("reverse", self.reverse)
+
+
 class BPDConfig(TD3Config):
     """The actor minimises its squared error, less `value_weight` Q / mean |Q|, plus a KL penalty.
 
@@ -72,7 +137,7 @@ class BPDConfig(TD3Config):
 
     name: ClassVar[str] = "bpd"
 
-    updates: int = static(20_000)
+    updates: int = static(8000)
     value_weight: float = 0.5
     kl_weight: float = 2e-6  # For each weight. The paper's is 2 over the size of its dataset.
     kl_ramp: float = 0.5  # The share of the run over which the penalty rises from 0.
@@ -81,9 +146,10 @@ class BPDConfig(TD3Config):
 
     hidden: tuple[int, ...] = static((64, 64))
     activation: str = static("silu")
-    convolutions: tuple[()] = static(())
-    learning_rate: float = 5e-3
-    batch_size: int = static(256)
+    convolutions: tuple[Convolution, ...] | None = static(())
+    critic_hidden: tuple[int, ...] = static((32, 32))
+    learning_rate: float = 1e-2
+    policy_delay: int = static(1)
     noise_scale: float = 0.1
     n_step: int = static(1)
     random_samples: int = static(0)

@@ -10,14 +10,20 @@ import optax
 from jax import Array
 
 from pdjax.core.descent import Descent, Trainee, unless_diverged
+from pdjax.core.images import Reader
 from pdjax.core.pruning import sparing_pruned
+from pdjax.core.rollout import rows
 from pdjax.core.store import Store
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.objectives import choose_objective, student_head
+from pdjax.errors import InputError
 from pdjax.policy.heads import Head
-from pdjax.policy.networks import MLP, FeedForward, Params, Spread
+from pdjax.policy.networks import FeedForward, Memory, Params, Spread
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
+from pdjax.policy.recurrent import Recurrent
+from pdjax.policy.spaces import Observation
+from pdjax.policy.view import View
 from pdjax.policy.wrap import HasSpaces
 
 _WARMUP_UPDATES = 32
@@ -28,6 +34,20 @@ class Place(NamedTuple):
 
     elapsed: Array
     length: Array
+
+    @property
+    def early(self) -> Array:
+        """A normaliser moves only while the rate is high enough for the weights to follow it."""
+        return 2 * self.elapsed < self.length
+
+
+class Row(NamedTuple):
+    """One stored step. A recurrent student's are stored in the order played."""
+
+    obs: Observation  # As it reached the student.
+    label: Any
+    memory: Memory = ()  # The student's, before this step.
+    follows: Array | None = None  # Whether the row before it is the step before it.
 
 
 class Fitter:
@@ -42,23 +62,38 @@ class Fitter:
     ) -> None:
         self._spaces, self._config, self._init = spaces, config, init
         self._loss_name, self._objective = choose_objective(teachers, config)
-        self._head = student_head(teachers, self._objective)
+        self.head = student_head(teachers, self._objective)
+        self.view = View.of(spaces.observation_space, config.student_obs, config.history)
+        self.frame_size = self.view.space(spaces.observation_space).size
+        config.sensors.check(self.frame_size)
+        flat = config.network or config.memory or config.history > 1
+        if flat and config.convolutions:
+            raise InputError("convolutions do not go with network, memory or history.")
+        self.reader = Reader(
+            self.view.space(spaces.observation_space), () if flat else config.convolutions
+        )
         self._network, self._descent = self._new_network(), Descent(config.optimizer)
 
-    def _new_network(self) -> FeedForward:
-        config, head = self._config, self._head
+    def _new_network(self) -> FeedForward | Recurrent:
+        config, head = self._config, self.head
         if config.network is not None:
-            return config.own_network(self._spaces.observation_space.size, head)
+            return config.own_network(self.frame_size * config.history, head)
         spread: Spread | None = None
         if head.kind == "gaussian":  # Under NLL a per-state std would excuse the hardest states.
             spread = "constant" if self._loss_name == "nll" else "layer"
-        return FeedForward(MLP(config.hidden, head.space.size, config.activation, spread=spread))
+        module = self.reader.module(
+            config.hidden, head.space.size, config.activation, spread=spread
+        )
+        if config.memory is None:
+            return FeedForward(module)
+        return Recurrent(module, config.memory, config.memory_size)
 
     def start(self, key: Array, normalizer: Normalizer) -> tuple[Policy, optax.OptState]:
         policy, space = self._init, self._spaces.observation_space
         if policy is None:
-            params = self._network.init(key, space.size)
-            policy = Policy(params, normalizer, self._network, self._head, space, self._spaces.task)
+            params = self._network.init(key, self.frame_size * self.view.history)
+            policy = Policy(params, normalizer, self._network, self.head, space, self._spaces.task)
+            policy = policy.replace(view=self.view, sensors=self._config.sensors)
         return policy, self._descent.start(policy.params).opt_state
 
     def place(self, round: Array) -> Place:
@@ -67,9 +102,35 @@ class Fitter:
         stage = (round >= starts).sum() - 1
         return Place(round - jnp.asarray(starts)[stage], jnp.asarray(lengths)[stage])
 
-    def mean_loss(self, policy: Policy, rows: Any, temperature: Array) -> Array:
-        obs, label = rows
-        return self._objective.loss(policy.predict(obs)[0], label, policy.head, temperature).mean()
+    def mean_loss(self, policy: Policy, batch: Row, temperature: Array) -> Array:
+        """A recurrent student's `batch` is time-major, and its first steps are not scored."""
+        if not isinstance(policy.network, Recurrent):
+            prediction, label = policy.predict(batch.obs, batch.memory)[0], batch.label
+        else:
+            assert batch.follows is not None
+            flat = policy.observation_space.flatten(batch.obs)
+            inputs, _, recorded = policy.network_inputs(flat, batch.memory)
+            with jax.default_matmul_precision("highest"):
+                outputs = policy.network.unroll(policy.params, inputs, recorded, ~batch.follows)
+            scored = jax.tree.map(lambda x: x[self._warm_up :], (outputs, batch.label))
+            outputs, label = rows(scored)
+            prediction = policy.head.predict(outputs)
+        return self._objective.loss(prediction, label, policy.head, temperature).mean()
+
+    @property
+    def _warm_up(self) -> int:
+        """Recorded memory came from older weights, and these steps bring it up to date."""
+        return self._config.sequence_length // 3
+
+    def _batch(self, policy: Policy, store: Store, indices: Array) -> Row:
+        if not isinstance(policy.network, Recurrent):
+            return Row._make(store.take(indices))
+        length = self._config.sequence_length
+        starts = indices[: -(-len(indices) // (length - self._warm_up))].astype(jnp.int32)
+        places = (starts[None] + jnp.arange(length)[:, None]) % jnp.maximum(store.size, 1)
+        batch: Row = store.take(places)
+        assert batch.follows is not None
+        return batch._replace(follows=batch.follows & (places != store.cursor))  # The oldest row.
 
     def learn(
         self,
@@ -77,28 +138,44 @@ class Fitter:
         policy: Policy,
         opt_state: optax.OptState,
         store: Store,
-        loss_of: Callable[[Policy, Any], Array],
+        loss_of: Callable[[Policy, Row], Array],
         place: Place,
     ) -> tuple[Policy, optax.OptState, Array]:
-        """One round of updates, at a rate that falls to zero over the stage; and its mean loss."""
-        count = self._config.updates_per_round
+        """One round of updates, and its mean loss."""
+
+        def loss_fn(params: Params, indices: Array) -> Array:
+            return loss_of(policy.replace(params=params), self._batch(policy, store, indices))
+
+        start, indices = Trainee(policy.params, opt_state), self.draw(key, store)
+        pace = sparing_pruned(policy, policy.params, store.size > 0)
+        (params, opt_state), loss = self.descend(start, loss_fn, indices, place, pace)
+        return policy.replace(params=params), opt_state, loss
+
+    def draw(self, key: Array, store: Store) -> Array:
+        return store.draw_indices(key, (self._config.updates_per_round, self._config.batch_size))
+
+    def descend(
+        self,
+        start: Trainee,
+        loss_fn: Callable[[Params, Any], Array],
+        indices: Any,
+        place: Place,
+        pace: Any = 1,
+    ) -> tuple[Trainee, Array]:
+        """At a rate that falls to zero over the stage, times `pace`, which may be a tree."""
+        config, count = self._config, self._config.updates_per_round
         updates = place.elapsed * count + jnp.arange(count, dtype=float)
-        decay = jnp.maximum(1 - updates / count / place.length, 0) * (store.size > 0)
-        rates = self._config.learning_rate * decay * jnp.minimum((updates + 1) / _WARMUP_UPDATES, 1)
+        decay = jnp.maximum(1 - updates / count / place.length, 0)
+        rates = config.learning_rate * decay * jnp.minimum((updates + 1) / _WARMUP_UPDATES, 1)
 
-        def update(student: Trainee, inputs: tuple[Array, Array]) -> tuple[Trainee, Array]:
+        def update(student: Trainee, inputs: tuple[Any, Array]) -> tuple[Trainee, Array]:
             indices, rate = inputs
-
-            def loss_fn(params: Params) -> Array:
-                return loss_of(policy.replace(params=params), store.take(indices))
-
-            rates = sparing_pruned(policy, policy.params, rate)
-            (params, opt_state), loss = self._descent.step(student, loss_fn, rates)
-            shrunk = (1 - self._config.weight_decay * rate).astype(jnp.float32)
+            paced = jax.tree.map(lambda share: share * rate, pace)
+            (params, opt_state), loss = self._descent.step(
+                student, lambda params: loss_fn(params, indices), paced
+            )
+            shrunk = (1 - config.weight_decay * rate).astype(jnp.float32)
             return Trainee(jax.tree.map(lambda x: shrunk * x, params), opt_state), loss
 
-        indices = store.draw_indices(key, (count, self._config.batch_size))
-        start = Trainee(policy.params, opt_state)
         student, losses = jax.lax.scan(update, start, (indices, rates.astype(jnp.float32)))
-        (params, opt_state), loss = unless_diverged(start, student, student.params, losses.mean())
-        return policy.replace(params=params), opt_state, loss
+        return unless_diverged(start, student, student.params, losses.mean())

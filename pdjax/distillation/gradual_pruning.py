@@ -78,7 +78,7 @@ def gradual_pruning(teachers: Sequence[Policy], env: Env, config: SupervisedConf
         )
         supervised = supervised._replace(policy=supervised.policy.replace(params=params))
         # Later plans may go back to earlier weights, which need the normaliser that they had.
-        refit = (plan.first_round == 0) & (2 * place.elapsed < place.length)
+        refit = (plan.first_round == 0) & place.early
         supervised, metrics = lessons.round(round_key, supervised, place, refit)
         return PruningState(supervised, plan), metrics
 

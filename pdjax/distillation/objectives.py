@@ -17,6 +17,7 @@ from pdjax.policy.spaces import Box
 
 # The student's batch, the teacher's, the student's head and the temperature; one loss per row.
 Loss = Callable[[Prediction, Prediction, Head, Array], Array]
+SHARPNESS = 0.1  # The fitted temperature, as a share of the usual gap between the best two scores.
 _LEAST_VARIANCE = 0.4  # Of the batch's mean, so that no error counts for too much.
 
 
@@ -143,3 +144,11 @@ def student_head(teachers: Sequence[Head], objective: Objective) -> Head:
     if objective.student == "q_values":
         return dataclasses.replace(first, quantiles=1)
     return Head(first.space, "logits")
+
+
+def score_gap(label: Prediction) -> Array:
+    """How far each row's best score is ahead of the runner-up, as `[N, 1]`."""
+    scores = label.location
+    is_best = jax.nn.one_hot(scores.argmax(-1), scores.shape[-1], dtype=bool)
+    gap = scores.max(-1) - jnp.where(is_best, -jnp.inf, scores).max(-1)
+    return jnp.where(jnp.isfinite(gap), gap, 0).reshape(len(gap), -1).mean(-1, keepdims=True)

@@ -1,6 +1,6 @@
 """Supervised distillation from a dataset, with no teacher to ask and no environment."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
@@ -11,7 +11,8 @@ from pdjax.core.dataset import Dataset
 from pdjax.core.store import Store
 from pdjax.distillation.actors import as_label
 from pdjax.distillation.config import SupervisedConfig
-from pdjax.distillation.fitting import Fitter
+from pdjax.distillation.fitting import Fitter, Row
+from pdjax.errors import InputError
 from pdjax.policy.heads import Head
 from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
@@ -28,17 +29,20 @@ def offline_distillation(dataset: Dataset, config: SupervisedConfig) -> Algorith
     recorded = Head(dataset.action_space)
     fitter = Fitter([recorded], dataset, config, None)
 
-    def init(key: Array) -> OfflineState:
-        inputs = Moments.of(dataset.observation_space.flatten(dataset.observations))
-        return OfflineState(*fitter.start(key, inputs.normalizer()), jnp.int32(0))
+    if config.memory or config.history > 1 or not config.sensors.perfect:
+        raise InputError("Memory, history, noise and delay need a live teacher, not a dataset.")
 
-    def loss_of(policy: Policy, rows: Any) -> Array:
-        obs, actions = rows
-        label = as_label(recorded.space, recorded.predict(recorded.space.flatten(actions)))
-        return fitter.mean_loss(policy, (obs, label), jnp.ones(()))
+    def init(key: Array) -> OfflineState:
+        space = dataset.observation_space
+        inputs = Moments.of(fitter.view.frame(space, space.flatten(dataset.observations)))
+        return OfflineState(*fitter.start(key, fitter.reader.normalizer(inputs)), jnp.int32(0))
+
+    def loss_of(policy: Policy, batch: Row) -> Array:
+        label = as_label(recorded.space, recorded.predict(recorded.space.flatten(batch.label)))
+        return fitter.mean_loss(policy, batch._replace(label=label), jnp.ones(()))
 
     def step(key: Array, state: OfflineState) -> tuple[OfflineState, Metrics]:
-        store = Store.holding((dataset.observations, dataset.labels))
+        store = Store.holding(Row(dataset.observations, dataset.labels))
         policy, opt_state, loss = fitter.learn(
             key, state.policy, state.opt_state, store, loss_of, fitter.place(state.round)
         )

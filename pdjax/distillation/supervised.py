@@ -1,7 +1,7 @@
 """Supervised distillation: collect states, have the teacher label them, fit the student."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,22 +13,22 @@ from pdjax.core.rollout import RolloutState, rows, unroll
 from pdjax.core.store import Store, row_bytes
 from pdjax.distillation import actors
 from pdjax.distillation.config import SupervisedConfig
-from pdjax.distillation.fitting import Fitter, Place
+from pdjax.distillation.fitting import Fitter, Place, Row
+from pdjax.distillation.objectives import SHARPNESS, score_gap
 from pdjax.envs.base import Env, finite_rows
-from pdjax.policy.heads import Prediction
 from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
+from pdjax.policy.recurrent import Recurrent
 from pdjax.policy.spaces import Discrete
 
 _STORE_BYTES = 256 * 2**20
-_SHARPNESS = 0.1  # The fitted temperature, as a share of the usual gap between the best two scores.
 
 
 class SupervisedState(NamedTuple):
     policy: Policy
     opt_state: optax.OptState
     rollout: RolloutState
-    store: Store  # Of (observation, label) rows.
+    store: Store  # Of `Row`.
     inputs: Moments
     score_gaps: Moments
     dart_noise: Array
@@ -49,8 +49,7 @@ def supervised_distillation(
 
     def step(key: Array, state: SupervisedState) -> tuple[SupervisedState, Metrics]:
         place = lessons.fitter.place(state.round)
-        # The normaliser moves only while the rate is high enough for the weights to follow it.
-        return lessons.round(key, state, place, refit=2 * place.elapsed < place.length)
+        return lessons.round(key, state, place, refit=place.early)
 
     return Algorithm(lessons.start, step)
 
@@ -72,13 +71,12 @@ class Lessons:
     def start(self, key: Array) -> SupervisedState:
         env, config = self._env, self._config
         params_key, env_key = jax.random.split(key)
-        inputs = Moments.empty(env.observation_space.size)
+        inputs, noise = Moments.empty(self.fitter.frame_size), actors.no_dart_noise(self._space)
         policy, opt_state = self.fitter.start(params_key, inputs.normalizer())
-        memories = actors.teacher_memories(self._pool, config.num_envs)
+        act, memories = actors.collecting_actor(self._pool, policy, config, jnp.int32(0), noise)
         keys = jax.random.split(env_key, config.num_envs)
         rollout = RolloutState.before_start(env, keys, memories)
-        obs = rollout.env.obs
-        row = obs, jax.eval_shape(actors.pooled_labels, self._pool, obs, memories)[0]
+        row = _row(policy, jax.eval_shape(act, key, rollout.env.obs, memories)[2], rollout.ended)
         capacity = min(config.capacity, config.max_samples, _STORE_BYTES // row_bytes(row))
         return SupervisedState(
             policy=policy,
@@ -87,7 +85,7 @@ class Lessons:
             store=Store.empty(row, max(capacity, config.samples_per_round)),
             inputs=inputs,
             score_gaps=Moments.empty(1),
-            dart_noise=actors.no_dart_noise(self._space),
+            dart_noise=noise,
             round=jnp.int32(0),
         )
 
@@ -96,10 +94,10 @@ class Lessons:
     ) -> tuple[SupervisedState, Metrics]:
         """`refit` says whether the normaliser and the temperature follow the new samples."""
         collect_key, learn_key = jax.random.split(key)
-        state, faulty = self._collect(collect_key, state, refit)
+        state, faulty = self.collect(collect_key, state, refit)
 
-        def loss_of(policy: Policy, rows: Any) -> Array:
-            return self.mean_loss(state, policy, rows)
+        def loss_of(policy: Policy, batch: Row) -> Array:
+            return self.mean_loss(state, policy, batch)
 
         policy, opt_state, loss = self.fitter.learn(
             learn_key, state.policy, state.opt_state, state.store, loss_of, place
@@ -107,40 +105,43 @@ class Lessons:
         learned = state._replace(policy=policy, opt_state=opt_state, round=state.round + 1)
         return learned, {"loss": loss, "faulty": faulty}
 
-    def mean_loss(self, state: SupervisedState, policy: Policy, rows: Any) -> Array:
-        config, temperature = self._config, _SHARPNESS * state.score_gaps.mean[0] + 1e-12
+    def mean_loss(self, state: SupervisedState, policy: Policy, batch: Row) -> Array:
+        config, temperature = self._config, SHARPNESS * state.score_gaps.mean[0] + 1e-12
         if config.temperature is not None:
             temperature = jnp.asarray(config.temperature)
         elif config.stochastic and all(teacher.head.kind == "logits" for teacher in self._pool):
             temperature = jnp.array(1.0)
-        return self.fitter.mean_loss(policy, rows, temperature)
+        return self.fitter.mean_loss(policy, batch, temperature)
 
-    def _collect(
+    def collect(
         self, key: Array, state: SupervisedState, refit: Array
     ) -> tuple[SupervisedState, Array]:
         env, config, policy = self._env, self._config, state.policy
         actor = actors.collecting_actor(self._pool, policy, config, state.round, state.dart_noise)
         rollout, trajectory = unroll(key, actor, env, state.rollout, config.steps_per_round)
-        obs, label, faulty = rows((trajectory.obs, trajectory.extras, trajectory.step.faulty))
-        valid = ~faulty & finite_rows((obs, label.action))
+        follows = jnp.roll(~trajectory.step.done, 1, axis=0).at[0].set(False)
+        played = trajectory.extras, trajectory.step.faulty, follows
+        if isinstance(policy.network, Recurrent):
+            played = jax.tree.map(lambda x: x.swapaxes(0, 1), played)
+        lesson, faulty, follows = rows(played)
+        obs, label = lesson.given.obs, lesson.label
+        valid = ~faulty & finite_rows((lesson.given, label.action))
         valid &= ~jnp.isnan(label.location).reshape(len(valid), -1).any(-1)
         if config.actor == "dart":  # These states are still unseen, so the errors are honest.
-            noise = actors.dart_noise(self._space, policy.act(obs), label.action, valid)
+            noise = actors.dart_noise(self._space, lesson.students_action, label.action, valid)
             state = state._replace(dart_noise=jnp.where(state.round > 0, noise, 0))
         if isinstance(self._space, Discrete):
-            gaps = state.score_gaps.update(_score_gap(label), valid & refit)
+            gaps = state.score_gaps.update(score_gap(label), valid & refit)
             state = state._replace(score_gaps=gaps)
         if not self._continuing:
-            inputs = state.inputs.update(env.observation_space.flatten(obs), valid & refit)
-            policy = policy.replace(normalizer=inputs.normalizer())
+            frames = policy.view.frame(env.observation_space, env.observation_space.flatten(obs))
+            inputs = state.inputs.update(frames, valid & refit)
+            policy = policy.replace(normalizer=self.fitter.reader.normalizer(inputs))
             state = state._replace(policy=policy, inputs=inputs)
-        store = state.store.add((obs, label), valid)
+        store = state.store.add(_row(policy, lesson, follows & jnp.roll(valid, 1)), valid)
         return state._replace(rollout=rollout, store=store), (~valid).sum()
 
 
-def _score_gap(label: Prediction) -> Array:
-    """How far each row's best score is ahead of the runner-up, as `[N, 1]`."""
-    scores = label.location
-    is_best = jax.nn.one_hot(scores.argmax(-1), scores.shape[-1], dtype=bool)
-    gap = scores.max(-1) - jnp.where(is_best, -jnp.inf, scores).max(-1)
-    return jnp.where(jnp.isfinite(gap), gap, 0).reshape(len(gap), -1).mean(-1, keepdims=True)
+def _row(student: Policy, lesson: actors.Lesson, follows: Array) -> Row:
+    recurrent = isinstance(student.network, Recurrent)
+    return Row(lesson.given.obs, lesson.label, lesson.given.memory, follows if recurrent else None)

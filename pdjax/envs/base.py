@@ -83,7 +83,7 @@ class Env(abc.ABC):
     max_episode_steps: int
     task: Task | None = None  # How to build this environment again, if plain data can say.
     notes: tuple[str, ...] = ()  # What a report should tell the user about it.
-    episode_batch = 25  # How many evaluation episodes to run at once.
+    episode_batch = 100  # How many evaluation episodes to run at once.
     skips_inactive = False  # Whether a part-filled batch of them is cheaper than a full one.
     steps_are_slow = False  # Whether one costs about as much as a gradient update.
     frames_per_second = 30.0
@@ -105,6 +105,10 @@ class Env(abc.ABC):
         """Like `_start` for the masked rows; the observations of other rows are ignored."""
         fresh, obs = self._start(keys)
         return select(mask, fresh, inner), obs
+
+    def _expect_slow_steps_on_a_cpu(self) -> None:
+        if jax.default_backend() == "cpu":
+            self.steps_are_slow, self.episode_batch = True, 25
 
     def reset(self, keys: Array) -> EnvState:
         """Start one episode per key."""

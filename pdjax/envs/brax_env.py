@@ -1,7 +1,6 @@
 """brax environments, without brax's own reset wrapper, which repeats one start for ever."""
 
 import contextlib
-import functools
 import io
 from typing import Any
 
@@ -26,8 +25,10 @@ _BOOKKEEPING = (training.AutoResetWrapper, training.VmapWrapper, training.EvalWr
 
 
 class BraxEnv(Env):
-    def __init__(self, env: Any, max_episode_steps: int = 1000) -> None:
-        self._repeat = 1
+    _renderer: MujocoRenderer | None = None
+
+    def __init__(self, env: Any, max_episode_steps: int = 1000, action_repeat: int = 1) -> None:
+        self._repeat = action_repeat
         while isinstance(env, (*_BOOKKEEPING, training.EpisodeWrapper)):
             if isinstance(env, training.EpisodeWrapper):
                 self._repeat = env.action_repeat
@@ -39,7 +40,7 @@ class BraxEnv(Env):
         self.engine = f"brax-{env.backend}" if hasattr(env, "backend") else "brax"
         self.max_episode_steps = max_episode_steps
         self.frames_per_second = 1 / float(getattr(env, "dt", 1 / 30)) / self._repeat
-        self.steps_are_slow = jax.default_backend() == "cpu"
+        self._expect_slow_steps_on_a_cpu()
         self.action_space = Box.between(-1, 1, (env.action_size,))
         with jax.default_matmul_precision("highest"):
             example = jax.eval_shape(self._reset, jax.random.key(0))
@@ -66,19 +67,23 @@ class BraxEnv(Env):
         inner, rewards = jax.lax.scan(repeat, state.inner, length=self._repeat)
         return Outcome(inner, inner.obs, rewards.sum(0), jnp.asarray(inner.done) > 0)
 
-    @functools.cached_property
-    def _renderer(self) -> MujocoRenderer:
-        model = self._env.sys.mj_model
-        return MujocoRenderer(model, mujoco.MjData(model), width=480, height=480)
+    def _scene(self, inner: Any) -> tuple[Any, Array] | None:
+        """The MuJoCo model, and the positions in the first episode."""
+        physics = inner.pipeline_state
+        return None if physics is None else (self._env.sys.mj_model, physics.q[0])
 
     def close(self) -> None:
-        if renderer := vars(self).pop("_renderer", None):
-            renderer.close()
+        if self._renderer is not None:
+            self._renderer.close()
+        self._renderer = None
 
     def draw(self, state: EnvState) -> np.ndarray:
-        if state.inner.pipeline_state is None:
+        if (scene := self._scene(state.inner)) is None:
             return super().draw(state)
-        renderer = self._renderer
-        renderer.data.qpos = state.inner.pipeline_state.q[0]
+        model, positions = scene
+        renderer = self._renderer or MujocoRenderer(
+            model, mujoco.MjData(model), width=480, height=480
+        )
+        self._renderer, renderer.data.qpos = renderer, positions
         mujoco.mj_forward(renderer.model, renderer.data)
         return draw_scene(lambda: renderer.render("rgb_array"))

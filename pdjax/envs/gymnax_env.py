@@ -23,7 +23,6 @@ _PICTURE_SIDE = 320
 
 class GymnaxEnv(Env):
     engine = "gymnax"
-    episode_batch = 100
 
     def __init__(self, env: Any, params: Any) -> None:
         self._env, self._params = env, params

@@ -15,7 +15,7 @@ from pdjax.envs.small_tasks import small_task
 from pdjax.errors import InputError, require_choice, require_count
 from pdjax.policy.task import Task
 
-LIBRARIES = ("brax", "gymnasium", "gymnax", "pdjax")
+LIBRARIES = ("brax", "gymnasium", "gymnax", "pdjax", "playground")
 _CLASSIC_CONTROL = (
     "Acrobot-v1",
     "CartPole-v0",
@@ -38,9 +38,9 @@ def make_env(
     """Build an environment.
 
     Args:
-        env: A Gymnasium id; a name after "gymnax:", "brax:", "gymnasium:" or "pdjax:"; an
-            environment of one of those libraries (for gymnax, also `(env, params)`); or a
-            function that builds a Gymnasium environment.
+        env: A Gymnasium id; a name after "gymnax:", "brax:", "playground:", "gymnasium:" or
+            "pdjax:"; an environment of one of those libraries (for gymnax, also `(env, params)`,
+            and for Playground `(env, randomizer)`); or a function that builds a Gymnasium one.
         engine: For a Gymnasium id: "gymnax", "mujoco", "mjx" or "gymnasium" (on the host).
         time_feature: Append the share of the episode that remains to each observation.
         reward_delay: Save rewards up, and pay them every so many steps and at the end.
@@ -74,6 +74,10 @@ def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> En
         from pdjax.envs.brax_env import BraxEnv
 
         env = BraxEnv.named(name, **kwargs)
+    elif separator and library == "playground":
+        from pdjax.envs.playground_env import PlaygroundEnv
+
+        env = PlaygroundEnv.named(name, **kwargs)
     elif separator and library == "pdjax":
         env = small_task(name, **kwargs)
     else:
@@ -114,9 +118,13 @@ def _from_object(env: Any) -> Env:
         from pdjax.envs.brax_env import BraxEnv
 
         return BraxEnv(env)
+    if hasattr(first, "mjx_model"):
+        from pdjax.envs.playground_env import PlaygroundEnv
+
+        return PlaygroundEnv(first, *params)
     if callable(env):
         return HostEnv(env)
     raise InputError(
         f"A {type(env).__name__} is not an environment. Pass a task's name, or one unvectorised "
-        "Gymnasium, gymnax or brax environment."
+        "Gymnasium, gymnax, brax or Playground environment."
     )

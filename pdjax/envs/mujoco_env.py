@@ -41,7 +41,7 @@ class MujocoEnv(Env):
         if engine == "mjx":
             from pdjax.envs.mjx_physics import MjxPhysics
 
-            self.steps_are_slow = jax.default_backend() == "cpu"
+            self._expect_slow_steps_on_a_cpu()
             try:
                 self._physics = MjxPhysics(self._rules)
             except NotImplementedError as error:
@@ -50,7 +50,7 @@ class MujocoEnv(Env):
             from pdjax.envs.native_physics import NativePhysics
 
             self._physics = NativePhysics(self._rules)
-            self.episode_batch, self.skips_inactive = 100, True
+            self.skips_inactive = True
 
     def _start(self, keys: Array) -> tuple[Any, Observation]:
         inner = self._physics.start(*jax.vmap(self._rules.start)(keys))

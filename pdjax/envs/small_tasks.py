@@ -15,7 +15,7 @@ from pdjax.policy.spaces import Box, Discrete, Observation
 class Grid(Env):
     """Walk from (0, 5) to (1, 0) on a 3 x 11 grid, in six steps at best. Arriving pays 1."""
 
-    engine, episode_batch, max_episode_steps = "pdjax", 100, 10
+    engine, max_episode_steps = "pdjax", 10
     observation_space, action_space = Box((2,)), Discrete(4)
     _SHAPE, _START, _GOAL = np.array([[[3, 11]], [[0, 5]], [[1, 0]]], np.int32)
     _MOVES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]], np.int32)  # Up, down, left and right.
@@ -38,7 +38,7 @@ class PointMass(Env):
     each object that has been collected.
     """
 
-    engine, episode_batch, max_episode_steps = "pdjax", 100, 100
+    engine, max_episode_steps = "pdjax", 100
     _OBJECTS = np.array(
         [  # x, y and worth.
             [0.3, 0.0, 5],

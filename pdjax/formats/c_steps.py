@@ -21,6 +21,15 @@ def apply_all(c: Program, x: Vector, steps: list[ir.Step]) -> Vector:
 
 def _apply(c: Program, x: Vector, step: ir.Step) -> Vector:
     match step:
+        case ir.Gather():
+            y, places = c.vector(len(step.indices)), step.indices
+            table = c.table("seen", places.astype(np.min_scalar_type(places.max())))
+            c.each(y.size, f"{y.name}[i] = {x.name}[{table}[i]];")
+            return y
+        case ir.History():
+            return _history(c, x, step.frames)
+        case ir.Recur():
+            return _recur(c, x, step)
         case ir.OneHot():
             return _one_hot(c, x, step)
         case ir.Affine():
@@ -75,6 +84,38 @@ def _one_hot(c: Program, x: Vector, step: ir.OneHot) -> Vector:
             matches = f"{x.name}[{position}] == (float)({space.start:d} + i)"
             c.each(count, f"{y.name}[{filled} + i] = {matches} ? 1.0f : 0.0f;")
             filled += count
+    return y
+
+
+def _history(c: Program, x: Vector, frames: int) -> Vector:
+    y, earlier = c.vector(frames * x.size), (frames - 1) * x.size
+    c.each(
+        earlier, f"{y.name}[i] = memory[{earlier}] != 0.0f ? memory[i] : {x.name}[i % {x.size}];"
+    )
+    c.each(x.size, f"{y.name}[{earlier} + i] = {x.name}[i];")
+    c.each(earlier, f"memory[i] = {y.name}[{x.size} + i];")
+    c.write(f"memory[{earlier}] = 1.0f;")
+    return y
+
+
+def _recur(c: Program, x: Vector, step: ir.Recur) -> Vector:
+    units, state = step.units, Vector(f"(memory + {step.offset})", step.units, local=False)
+    drive = _apply(c, x._replace(local=False), step.from_input).name
+    echo = _apply(c, state, step.from_state).name
+    y = c.vector(units + x.size)
+    gates = [f"{drive}[{k * units} + i] + {echo}[{k * units} + i]" for k in range(4)]
+    output, new = f"{state.name}[i]", f"{y.name}[i]"
+    if step.cell == "gru":
+        echoed = f"logistic({gates[0]}) * {echo}[{2 * units} + i]"
+        c.each(units, f"{new} = squash({drive}[{2 * units} + i] + {echoed});")
+        c.each(units, f"{new} += logistic({gates[1]}) * ({output} - {new});")
+    else:
+        cell = f"{state.name}[{units} + i]"
+        c.each(units, f"{new} = logistic({gates[0]}) * squash({gates[2]});")
+        c.each(units, f"{cell} = logistic({gates[1]}) * {cell} + {new};")
+        c.each(units, f"{new} = logistic({gates[3]}) * squash({cell});")
+    c.each(units, f"{output} = {new};")
+    c.each(x.size, f"{y.name}[{units} + i] = {x.name}[i];")
     return y
 
 

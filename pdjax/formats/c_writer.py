@@ -2,12 +2,13 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 from pdjax.formats import c_functions, c_steps
 from pdjax.formats.c_program import Program, Vector
 from pdjax.formats.c_text import can_include, comment, identifier, word
 from pdjax.formats.files import read_start
-from pdjax.formats.layout import fields, flat_size
+from pdjax.formats.layout import fields, flat_size, memory_size
 from pdjax.formats.steps import Step
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete
@@ -25,30 +26,52 @@ def is_own_header(path: Path) -> bool:
     return _BANNER.encode() in read_start(path, 256)
 
 
-def function_name(source: Path) -> str:
-    return f"{identifier(source.stem)}_act"
-
-
 def write(policy: Policy, steps: list[Step], path: Path) -> tuple[dict[Path, bytes], int]:
     """The source for `path` and its header, and the bytes of weights and other tables."""
     c = Program()
     obs = Vector("obs", flat_size(policy.observation_space), local=False)
     result = c_steps.apply_all(c, obs, steps)
     c.each(result.size, f"action[i] = {result.name}[i];")
-    signature = f"void {function_name(path)}(const float *obs, float *action)"
-    body = "\n".join(c.lines)
-    code = [*c_functions.definitions(c.activations, body), f"{signature}\n{{\n{body}\n}}"]
+    name, body = identifier(path.stem), "\n".join(c.lines)
+    functions = _functions(name, body, memory_size(policy))
+    code = c_functions.definitions(c.activations, body)
+    code += [f"{each.signature}\n{{\n{each.body}\n}}" for each in functions]
     needs_libm = any(f"{name}(" in "".join(code) for name in ("erfcf", "log1pf", "sqrtf"))
     includes = "#include <math.h>\n" * needs_libm + "#include <stddef.h>\n#include <stdint.h>"
     banner = comment(f"{_BANNER}: a policy{f' for {policy.task}' if policy.task else ''}.")
     texts = {
         path: [banner, f'#include "{header_path(path).name}"', includes, *c.tables, *code],
-        header_path(path): [banner, *_header(policy, identifier(path.stem), signature)],
+        header_path(path): [banner, *_header(policy, name, functions)],
     }
     return {file: ("\n\n".join(x) + "\n").encode() for file, x in texts.items()}, c.weight_bytes
 
 
-def _header(policy: Policy, name: str, signature: str) -> list[str]:
+class _Function(NamedTuple):
+    about: str
+    signature: str
+    body: str
+
+
+def _functions(name: str, body: str, memory: int) -> list[_Function]:
+    about = "The deterministic action for one raw observation."
+    if not memory:
+        signature = f"void {name}_act(const float *obs, float *action)"
+        return [_Function(f"{about} It keeps no state.", signature, body)]
+    return [
+        _Function(
+            "Call this at the start of each episode.",
+            f"void {name}_reset(float *memory)",
+            f"    for (int32_t i = 0; i < {memory}; ++i) memory[i] = 0.0f;",
+        ),
+        _Function(
+            f"{about} It updates the memory in place.",
+            f"void {name}_step(const float *obs, float *memory, float *action)",
+            body,
+        ),
+    ]
+
+
+def _header(policy: Policy, name: str, functions: list[_Function]) -> list[str]:
     prefix, guard = name.upper(), f"PDJAX_{name}_H"
     seen, acted = policy.observation_space, policy.action_space
     parts = [f"#define {prefix}_OBS_SIZE {flat_size(seen)}"]
@@ -60,14 +83,15 @@ def _header(policy: Policy, name: str, signature: str) -> list[str]:
             label = _unique(word("_".join(map(str, keys))).upper() or "PART", taken)
             parts.append(f"#define {prefix}_OBS_{label}_OFFSET {offset}")
             parts.append(f"#define {prefix}_OBS_{label}_SIZE {size}")
+    if policy.has_memory:
+        parts.append(f"#define {prefix}_MEMORY_SIZE {memory_size(policy)}")
     return [
         f"#ifndef {guard}\n#define {guard}",
         "\n".join(parts),
         f"#define {prefix}_ACTION_SIZE {math.prod(acted.shape)}\n"
         + comment(f"action: {acted}.{_meaning(isinstance(acted, Discrete))}"),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        comment("The deterministic action for one raw observation. It keeps no state.")
-        + f"\n{signature};",
+        *(f"{comment(each.about)}\n{each.signature};" for each in functions),
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
     ]

@@ -16,7 +16,7 @@ from jax import Array
 
 from pdjax.formats.int8 import LARGEST, Grid, nearest, output_grid
 from pdjax.formats.int8_scales import choose_scales
-from pdjax.policy.networks import Params, dense_layers
+from pdjax.policy.networks import Memory, Params, dense_layers
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Observation
 
@@ -33,7 +33,9 @@ class _Traces(NamedTuple):
     slopes: np.ndarray  # `[probes, observations, outputs]`
 
 
-def quantize(policy: Policy, obs: Observation, realistic: bool) -> tuple[Policy, Grid]:
+def quantize(
+    policy: Policy, obs: Observation, realistic: bool, memory: Memory = ()
+) -> tuple[Policy, Grid]:
     """The int8 policy for a batch of observations, and the grid that its kernels lie on.
 
     Unless they are `realistic` in size, they only guide the scales: to fit them would do harm.
@@ -41,7 +43,9 @@ def quantize(policy: Policy, obs: Observation, realistic: bool) -> tuple[Policy,
     params = jax.tree.map(lambda x: np.asarray(x, np.float32), dict(policy.params))
     count = len(jax.tree.leaves(obs)[0])
     probes = np.random.default_rng(0).standard_normal((_PROBES, count, policy.action_space.size))
-    traces = jax.tree.map(np.nan_to_num, jax.device_get(_trace(policy, obs, np.float32(probes))))
+    traces = jax.tree.map(
+        np.nan_to_num, jax.device_get(_trace(policy, obs, memory, np.float32(probes)))
+    )
     grid = output_grid(params)
     for name, (inputs, slopes) in traces.items():
         costs = inputs.var(0, np.float64), np.square(slopes, dtype=np.float64).mean((0, 1))
@@ -51,7 +55,7 @@ def quantize(policy: Policy, obs: Observation, realistic: bool) -> tuple[Policy,
 
 
 @jax.jit
-def _trace(policy: Policy, obs: Observation, probes: Array) -> dict[str, _Traces]:
+def _trace(policy: Policy, obs: Observation, memory: Memory, probes: Array) -> dict[str, _Traces]:
     space = policy.action_space
 
     def answer(nudges: dict[str, Array]) -> tuple[Array, dict[str, Any]]:
@@ -64,7 +68,7 @@ def _trace(policy: Policy, obs: Observation, probes: Array) -> dict[str, _Traces
             return call(*args, **kwargs) + nudges[context.module.name]
 
         with nn.intercept_methods(nudge):
-            location = policy.predict(obs)[0].location
+            location = policy.predict(obs, memory)[0].location
         if isinstance(space, Box):
             return space.to_unit(policy.head.unclipped(location)), inputs
         scores = space.untable(location)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Discrete, Group, Observation, Space
 
 Keys = tuple[str | int, ...]
@@ -30,6 +31,20 @@ def fields(space: Space) -> list[Field]:
 
 def flat_size(space: Space) -> int:
     return sum(field.size for field in fields(space))
+
+
+def seen_places(policy: Policy) -> np.ndarray:
+    """Where the values that `policy` reads lie in its whole observation."""
+    space, keys = policy.observation_space, policy.view.selection
+    if keys is None:
+        return np.arange(flat_size(space))
+    if not isinstance(space, Group):
+        return policy.view.indices(space)
+    return np.hstack([f.offset + np.arange(f.size) for f in fields(space) if f.keys[0] in keys])
+
+
+def memory_size(policy: Policy) -> int:
+    return int(np.size(policy.initial_memory()))
 
 
 def pack(space: Space, batch: Observation) -> np.ndarray:

@@ -3,13 +3,12 @@
 import os
 import typing
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pdjax.errors import InputError, require_choice
 from pdjax.formats import brax_checkpoint, native, sb3
 from pdjax.formats.files import PathLike, explaining_failure, read_start
 from pdjax.policy.heads import Bounding
-from pdjax.policy.policy import Policy
 
 _FORMATS = (
     "pdjax reads its own .safetensors files, Stable-Baselines3 .zip files, .onnx files and "
@@ -22,8 +21,8 @@ def load(
     *,
     normalizer: PathLike | Literal[False] | None = None,
     bounding: Bounding | None = None,
-) -> Policy:
-    """Read a policy. No code in the file is run.
+) -> Any:
+    """Read a `Policy`, or a `MultiTaskPolicy` if one was saved. No code in the file is run.
 
     Args:
         source: A pdjax file, a Stable-Baselines3 zip (".zip" may be left out), an ONNX file, a

@@ -17,11 +17,14 @@ from pdjax.core.config import hashable
 from pdjax.errors import InputError, require_choice
 from pdjax.formats.files import PathLike, replacing
 from pdjax.policy.heads import Bounding, Head, Kind
+from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Norm, Spread
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
+from pdjax.policy.recurrent import GATES, Recurrent
 from pdjax.policy.spaces import Box, Discrete, Group, Space
 from pdjax.policy.task import Task
+from pdjax.policy.view import Sensors, View
 
 FORMAT_VERSION = 1
 METADATA_KEY = "pdjax"
@@ -29,42 +32,55 @@ _KEPT, _ENTRY_BYTES = "_kept", 100  # The header takes about this much for each 
 _NETWORKS = {"mlp": MLP, "cnn": CNN}
 
 
-def save(policy: Policy, path: PathLike) -> None:
+def save(policy: Policy | MultiTaskPolicy, path: PathLike) -> None:
     """Write `policy` atomically: a failure leaves an existing file as it was."""
     data = file_bytes(policy)
     with replacing(path) as scratch:
         scratch.write_bytes(data)
 
 
-def file_bytes(policy: Policy) -> bytes:
-    if not isinstance(policy, Policy):
+def file_bytes(policy: Policy | MultiTaskPolicy) -> bytes:
+    if isinstance(policy, MultiTaskPolicy):
+        description = {"tasks": [[name, _describe(own)] for name, own in policy.own.items()]}
+        tasks = {str(index): _tree(own) for index, own in enumerate(policy.own.values())}
+        tree = {"shared": policy.shared, "tasks": tasks}
+    elif isinstance(policy, Policy):
+        description, tree = _describe(policy), _tree(policy)
+    else:
         raise InputError(
             f"save takes a Policy, such as result.policy, not {type(policy).__name__}."
         )
+    arrays = {name: np.array(x, np.float32, order="C") for name, x in _named(tree).items()}
+    _require_finite(arrays)
+    if isinstance(policy, Policy) and policy.is_pruned and "conv_0" not in policy.params:
+        arrays = _packed(arrays)
+    versioned = {"version": FORMAT_VERSION, **description}
+    text = json.dumps(versioned, default=np.generic.item, allow_nan=False)
+    return safetensors.numpy.save(arrays, {METADATA_KEY: text})
+
+
+def _describe(policy: Policy) -> dict[str, Any]:
     module = getattr(policy.network, "module", None)
     kind = next((name for name, cls in _NETWORKS.items() if type(module) is cls), None)
     if kind is None:
         part = (
-            f"Flax module {type(module).__name__}"
-            if module
-            else "wrapped function or an ONNX graph"
+            f"Flax module {type(module).__name__}" if module else "wrapped function or ONNX graph"
         )
         raise InputError(
             f"This policy's network is a {part}, which cannot be saved. "
             "Distil it into a built-in network and save that."
         )
-    arrays = {name: np.array(x, np.float32, order="C") for name, x in _named(policy).items()}
-    _require_finite(arrays)
     description = {
-        "version": FORMAT_VERSION,
         "observation_space": describe_space(policy.observation_space),
         "network": {"type": kind} | {name: getattr(module, name) for name in _fields(kind)},
         "head": vars(policy.head) | {"space": describe_space(policy.action_space)},
         "task": policy.task and dataclasses.asdict(policy.task),
+        "view": vars(policy.view),
+        "sensors": vars(policy.sensors),
     }
-    metadata = {METADATA_KEY: json.dumps(description, default=np.generic.item, allow_nan=False)}
-    sparse = policy.is_pruned and kind == "mlp"
-    return safetensors.numpy.save(_packed(arrays) if sparse else arrays, metadata)
+    if isinstance(policy.network, Recurrent):
+        description["memory"] = {"cell": policy.network.cell, "units": policy.network.units}
+    return description
 
 
 def _packed(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -88,7 +104,7 @@ def _unpacked(arrays: dict[str, np.ndarray], sizes: list[int]) -> dict[str, np.n
     return arrays
 
 
-def read(path: Path) -> Policy:
+def read(path: Path) -> Policy | MultiTaskPolicy:
     with safetensors.safe_open(path, "numpy") as file:
         text = (file.metadata() or {}).get(METADATA_KEY)
         if text is None:
@@ -97,21 +113,46 @@ def read(path: Path) -> Policy:
         if description["version"] != FORMAT_VERSION:
             raise InputError(needs_upgrade(description["version"], FORMAT_VERSION))
         arrays = file.get_tensors()
-    network, space = (
+    if "tasks" not in description:
+        policy = _assemble(description, arrays)
+        check_arrays(policy)
+        return policy
+    own = {
+        str(name): _assemble(described, _under(f"tasks/{index}/", arrays))
+        for index, (name, described) in enumerate(description["tasks"])
+    }
+    student = MultiTaskPolicy(_nested(_under("shared/", arrays)), own)
+    for name in student.tasks:
+        check_arrays(student.for_task(name))
+    return student
+
+
+def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
+
+
+def _nested(arrays: dict[str, np.ndarray]) -> Any:
+    return traverse_util.unflatten_dict({k: jnp.asarray(x) for k, x in arrays.items()}, sep="/")
+
+
+def _assemble(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Policy:
+    module, space = (
         _read_network(description["network"]),
         read_space(description["observation_space"]),
     )
-    arrays = _unpacked(arrays, [space.size, *network.hidden])
-    tree = traverse_util.unflatten_dict({k: jnp.asarray(x) for k, x in arrays.items()}, sep="/")
+    view = View.of(space, **description.get("view", vars(View())))
+    tree = _nested(_unpacked(arrays, [view.space(space).size * view.history, *module.hidden]))
     policy = Policy(
         params=tree["params"],
         normalizer=Normalizer(**tree["normalizer"]) if "normalizer" in tree else None,
-        network=FeedForward(network),
+        network=_with_memory(module, description.get("memory")),
         head=_read_head(description["head"]),
         observation_space=space,
         task=read_task(description["task"]),
+        view=view,
+        sensors=Sensors(**{k: hashable(x) for k, x in description.get("sensors", {}).items()}),
     )
-    check_arrays(policy)
+    policy.sensors.check(policy.seen_space.size)
     return policy
 
 
@@ -121,16 +162,19 @@ def needs_upgrade(found: object, known: int) -> str:
 
 def check_arrays(policy: Policy) -> None:
     """Refuse a built-in network whose arrays are not finite, or not as its description says."""
-    assert isinstance(policy.network, FeedForward)
-    network, size = policy.network, policy.observation_space.size
-    inputs = jax.ShapeDtypeStruct((1, size), np.float32)
-    outputs, variables = jax.eval_shape(
-        lambda inputs: network.module.init_with_output(jax.random.key(0), inputs), inputs
-    )
+    network, size = policy.network, policy.seen_space.size
+    assert isinstance(network, FeedForward | Recurrent)
+
+    def variables_and_outputs(inputs: jax.Array) -> tuple[Any, jax.Array]:
+        params = network.init(jax.random.key(0), inputs.shape[1])
+        return {"params": params}, network.apply(params, inputs, network.initial_memory((1,)))[0]
+
+    inputs = jax.ShapeDtypeStruct((1, size * policy.view.history), np.float32)
+    variables, outputs = jax.eval_shape(variables_and_outputs, inputs)
     wanted = {k: x.shape for k, x in traverse_util.flatten_dict(variables, sep="/").items()}
     if policy.normalizer is not None:
         wanted |= {f"normalizer/{k}": () if k == "limit" else (size,) for k in Normalizer._fields}
-    arrays = _named(policy)
+    arrays = _named(_tree(policy))
     _require_finite(arrays)
     found = {name: array.shape for name, array in arrays.items()}
     for name in sorted(wanted | found):
@@ -142,9 +186,12 @@ def check_arrays(policy: Policy) -> None:
         )
 
 
-def _named(policy: Policy) -> dict[str, Any]:
+def _tree(policy: Policy) -> dict[str, Any]:
     normalizer = policy.normalizer._asdict() if policy.normalizer is not None else {}
-    tree = {"params": policy.params, "normalizer": normalizer}
+    return {"params": policy.params, "normalizer": normalizer}
+
+
+def _named(tree: dict[str, Any]) -> dict[str, Any]:
     return dict(traverse_util.flatten_dict(tree, sep="/"))
 
 
@@ -200,6 +247,13 @@ def _read_network(described: dict[str, Any]) -> MLP:
     names = described.keys() & _fields(described["type"])  # Any other keeps its default.
     fields = {name: hashable(described[name]) for name in names}
     return _NETWORKS[described["type"]](**fields)
+
+
+def _with_memory(module: MLP, described: dict[str, Any] | None) -> FeedForward | Recurrent:
+    if described is None:
+        return FeedForward(module)
+    require_choice("memory", described["cell"], GATES)
+    return Recurrent(module, described["cell"], int(described["units"]))
 
 
 def _read_head(described: dict[str, Any]) -> Head:

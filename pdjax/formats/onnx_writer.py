@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from pdjax.formats import steps as ir
-from pdjax.formats.layout import fields, flat_size
+from pdjax.formats.layout import fields, flat_size, memory_size
 from pdjax.formats.native import METADATA_KEY, describe_space
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete, Group, Shape
@@ -24,6 +24,7 @@ class _Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.weight_bytes = 0
+        self.next_memory: list[str] = []  # Its parts, in order.
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node and give its output. An input is a name, or else a constant."""
@@ -84,13 +85,13 @@ def write(policy: Policy, steps: list[ir.Step]) -> tuple[bytes, int]:
         g("Reshape", x, [-1, *acted.shape])
     g.nodes[-1].output[0] = "action"
     action_type = TensorProto.INT64 if isinstance(acted, Discrete) else TensorProto.FLOAT
-    graph = helper.make_graph(
-        g.nodes,
-        "policy",
-        [helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["batch", *obs_shape])],
-        [helper.make_tensor_value_info("action", action_type, ["batch", *acted.shape])],
-        g.constants,
-    )
+    inputs, outputs = [_port("obs", obs_shape)], [_port("action", acted.shape, action_type)]
+    if g.next_memory:
+        g("Concat", *g.next_memory, axis=1)
+        g.nodes[-1].output[0] = "next_memory"
+        inputs.append(_port("memory", (memory_size(policy),)))
+        outputs.append(_port("next_memory", (memory_size(policy),)))
+    graph = helper.make_graph(g.nodes, "policy", inputs, outputs, g.constants)
     model = helper.make_model(
         graph,
         producer_name="pdjax",
@@ -107,6 +108,10 @@ def write(policy: Policy, steps: list[ir.Step]) -> tuple[bytes, int]:
     return model.SerializeToString(), g.weight_bytes
 
 
+def _port(name: str, shape: Shape, kind: int = TensorProto.FLOAT) -> Any:
+    return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+
+
 def _apply_all(g: _Graph, x: str, steps: list[ir.Step]) -> str:
     for step in steps:
         x = _apply(g, x, step)
@@ -115,6 +120,12 @@ def _apply_all(g: _Graph, x: str, steps: list[ir.Step]) -> str:
 
 def _apply(g: _Graph, x: str, step: ir.Step) -> str:
     match step:
+        case ir.Gather():
+            return g("Gather", x, step.indices.tolist(), axis=1)
+        case ir.History():
+            return _history(g, x, step)
+        case ir.Recur():
+            return _recur(g, x, step)
         case ir.OneHot():
             return _one_hot(g, x, step)
         case ir.Clip() if [np.ndim(bound) for _, bound in step.terms()] == [0, 0]:
@@ -166,6 +177,35 @@ def _one_hot(g: _Graph, x: str, step: ir.OneHot) -> str:
             matches = g("Equal", g.part(x, position, position + 1), numbers)
             parts.append(g("Cast", matches, to=TensorProto.FLOAT))
     return g("Concat", *parts, axis=1)
+
+
+def _history(g: _Graph, x: str, step: ir.History) -> str:
+    size = (step.frames - 1) * step.size
+    first = g("Equal", g.part("memory", size, size + 1), 0.0)
+    earlier = g("Where", first, g("Tile", x, [1, step.frames - 1]), g.part("memory", 0, size))
+    frames = g("Concat", earlier, x, axis=1)
+    one = g("Max", g("Cast", first, to=TensorProto.FLOAT), 1.0)  # For each row of the batch.
+    g.next_memory += [g.part(frames, step.size), one]
+    return frames
+
+
+def _recur(g: _Graph, x: str, step: ir.Recur) -> str:
+    def block(x: str, index: int, offset: int = 0) -> str:
+        return g.part(x, offset + index * step.units, offset + (index + 1) * step.units)
+
+    output = block("memory", 0, step.offset)
+    drive, echo = _apply(g, x, step.from_input), _apply(g, output, step.from_state)
+    sums = g("Add", drive, echo)
+    first, second = (g("Sigmoid", block(sums, index)) for index in (0, 1))
+    if step.cell == "gru":
+        new = g("Tanh", g("Add", block(drive, 2), g("Mul", first, block(echo, 2))))
+        state = [g("Add", new, g("Mul", second, g("Sub", output, new)))]
+    else:
+        kept = g("Mul", second, block("memory", 1, step.offset))
+        cell = g("Add", kept, g("Mul", first, g("Tanh", block(sums, 2))))
+        state = [g("Mul", g("Sigmoid", block(sums, 3)), g("Tanh", cell)), cell]
+    g.next_memory += state
+    return g("Concat", state[0], x, axis=1)
 
 
 def _convolve(g: _Graph, x: str, step: ir.Convolution) -> str:

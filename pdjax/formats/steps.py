@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from pdjax.errors import InputError, require_choice
 from pdjax.formats.int8 import Grid, Scales
-from pdjax.formats.layout import Field, fields
+from pdjax.formats.layout import Field, fields, seen_places
 from pdjax.formats.native import check_arrays
 from pdjax.formats.onnx_policy import OnnxNetwork
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Params
 from pdjax.policy.policy import Policy
+from pdjax.policy.recurrent import FROM_INPUT, FROM_STATE, Cell, Recurrent
 from pdjax.policy.spaces import Discrete
 from pdjax.policy.wrap import WrappedFunction
 
@@ -27,6 +28,11 @@ _FOREIGN: dict[type, str] = {
     WrappedFunction: "a wrapped function",
     OnnxNetwork: "an imported ONNX graph",
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class Gather:
+    indices: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,13 +118,45 @@ class Choose:
     space: Discrete
 
 
-Step = OneHot | Affine | Clip | Dense | Convolution | Activation | Norm | Leading | Choose
+@dataclasses.dataclass(frozen=True)
+class History:
+    """The latest frames of `size` values, oldest first. It keeps them at the start of memory."""
+
+    frames: int
+    size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Recur:
+    """A cell's output, then its inputs. Its state lies in memory from `offset`."""
+
+    cell: Cell
+    units: int
+    offset: int
+    from_input: Dense
+    from_state: Dense
+
+
+Step = (
+    Gather
+    | OneHot
+    | History
+    | Affine
+    | Clip
+    | Recur
+    | Dense
+    | Convolution
+    | Activation
+    | Norm
+    | Leading
+    | Choose
+)
 
 
 def require_exportable(policy: Policy) -> MLP:
     """The policy's built-in network, once it is known to be sound."""
     network = policy.network
-    module = network.module if isinstance(network, FeedForward) else None
+    module = network.module if isinstance(network, FeedForward | Recurrent) else None
     if not isinstance(module, MLP) or type(module) not in (MLP, CNN):
         part = _FOREIGN.get(type(network), f"the Flax module {type(module or network).__name__}")
         raise InputError(
@@ -140,14 +178,21 @@ def lower(policy: Policy, grid: Grid) -> list[Step]:
     module = require_exportable(policy)
     params = jax.tree.map(lambda x: np.asarray(x, np.float32), dict(policy.params))
     steps: list[Step] = []
-    parts = fields(policy.observation_space)
+    if policy.view.selection is not None:
+        steps.append(Gather(seen_places(policy)))
+    parts, frames, size = fields(policy.seen_space), policy.view.history, policy.seen_space.size
     if any(isinstance(field.space, Discrete) for field in parts):
         steps.append(OneHot(parts))
+    if frames > 1:
+        steps.append(History(frames, size))
     if policy.normalizer is not None:
-        mean, scale, offset, limit = map(np.asarray, policy.normalizer)
-        steps += [Affine(mean, scale, offset), Clip(-limit, limit)]
+        *terms, limit = map(np.asarray, policy.normalizer)
+        steps += [Affine(*(np.tile(term, frames) for term in terms)), Clip(-limit, limit)]
+    if isinstance(network := policy.network, Recurrent):
+        layers = (_dense(params[name], grid.get(name)) for name in (FROM_INPUT, FROM_STATE))
+        steps.append(Recur(network.cell, network.units, policy.history_size, *layers))
     if isinstance(module, CNN):
-        steps += _image_steps(module, params, policy.observation_space.size, grid)
+        steps += _image_steps(module, params, frames * size, grid)
     used_outputs = policy.action_space.size * policy.head.quantiles  # The rest is the spread.
     return [*steps, *_dense_steps(module, params, used_outputs, grid), *_head_steps(policy.head)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from pdjax.core.dataset import Dataset
-from pdjax.core.rollout import Actor, RolloutState, Trajectory, unroll
+from pdjax.core.rollout import Actor, RolloutState, Trajectory, policy_actor, unroll
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, TrainingError, require_between, require_count
 from pdjax.formats.datasets import MAX_BYTES
@@ -69,7 +69,7 @@ def _play(env: Env, policy: Policy, noise: float, count: int, steps: int, seed: 
     """Until every episode that started in the first `steps` steps has ended."""
     key, stopwatch = stream_key(seed, Stream.TRAINING), Stopwatch()
     starts = episode_keys(stream_key(seed, Stream.INIT), jax.numpy.arange(count))
-    state = RolloutState.before_start(env, starts, policy.initial_memory((count,)))
+    state = RolloutState.before_start(env, starts, policy_actor(policy, count).initial_memory)
     chunks: list[Trajectory] = []
     finished = np.zeros(count, bool)
     while not finished.all():
@@ -87,12 +87,13 @@ def _chunk(
     env: Env, policy: Policy, noise: Array, key: Array, first: Array, state: RolloutState
 ) -> tuple[RolloutState, Trajectory]:
     def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Array]:
-        space, (label, memory) = env.action_space, policy.step(obs, memory)
+        space, (label, memory, _) = env.action_space, own.act(key, obs, memory)
         if not isinstance(space, Box):
             return epsilon_greedy(key, space, label, noise), memory, label
         flat = space.flatten(label)
         shift = noise * space.center_and_radius[1][None] * jax.random.normal(key, flat.shape)
         return space.clip(flat + shift.astype(flat.dtype)), memory, label
 
-    actor = Actor(act, policy.initial_memory(state.ended.shape))
+    own = policy_actor(policy, len(state.ended))
+    actor = Actor(act, own.initial_memory)
     return unroll(jax.random.fold_in(key, first), actor, env, state, _CHUNK_STEPS)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.core.rollout import Actor, Episodes, run_episodes
+from pdjax.core.rollout import Actor, Episodes, policy_actor, run_episodes
 from pdjax.envs.base import Env
 from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.networks import Memory
@@ -39,13 +39,13 @@ def _play_batch(
 ) -> Episodes:
     """The player is a run-time choice, so that the physics is compiled once for all of them."""
     count = env.episode_batch
+    actors = [policy_actor(policy, count, not sampling.enabled) for policy in players]
 
     def branch(index: int) -> Any:
         def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory]:
             if index == RANDOM:
                 return env.action_space.sample(key, (count,)), memories
-            noise = key if sampling.enabled else None
-            action, memory = players[index].step(obs, memories[index], key=noise)
+            action, memory, _ = actors[index].act(key, obs, memories[index])
             return action, (*memories[:index], memory, *memories[index + 1 :])
 
         return act
@@ -55,7 +55,7 @@ def _play_batch(
         action, memories = jax.lax.switch(player - RANDOM, branches, key, obs, memories)
         return action, memories, None
 
-    actor = Actor(act, tuple(policy.initial_memory((count,)) for policy in players))
+    actor = Actor(act, tuple(each.initial_memory for each in actors))
     numbers = first + jnp.arange(count + 1, dtype=jnp.int32)
     keys = episode_keys(key, numbers.at[count].set(-1 - first))  # The extra one is for actions.
     return run_episodes(keys[count], actor, env, keys[:count], numbers[:count] < last)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdjax.errors import InputError, require_flag
+from pdjax.errors import InputError, require_choice, require_flag
 from pdjax.formats import c_writer, runtimes
+from pdjax.formats.c_text import identifier
 from pdjax.formats.files import PathLike, check_writable, replacing
 from pdjax.formats.int8 import Grid
 from pdjax.formats.int8_rounding import quantize
-from pdjax.formats.layout import pack
+from pdjax.formats.layout import memory_size, pack, seen_places
 from pdjax.formats.loading import locate
 from pdjax.formats.steps import lower, require_exportable
 from pdjax.jobs import export_check
@@ -23,14 +24,16 @@ from pdjax.jobs.export_tuning import recover
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.policy.networks import FeedForward
 from pdjax.policy.policy import Policy
+from pdjax.policy.view import View
 
 
 class _Built(NamedTuple):
     files: dict[Path, bytes]
     weight_bytes: int
     runner: str | None = None
-    actions: np.ndarray | None = None
+    answers: np.ndarray | None = None
     precision: float = export_check.FLOAT_PRECISION  # Of its arithmetic.
 
 
@@ -39,6 +42,7 @@ def export(
     out: PathLike,
     *,
     int8: bool = False,
+    inputs: str = "whole",
     env: Any = None,
     seed: int = 0,
     episodes: int = 100,
@@ -50,6 +54,7 @@ def export(
         policy: A policy with a built-in network, or its path.
         out: Ends in ".onnx", or in ".c" to write that and its header.
         int8: Store the weights as int8, with a scale for each channel.
+        inputs: "whole" takes the whole observation; "student" only what the policy reads of it.
         env: Anything that `make_env` takes. The export is then checked on its observations, and
             an int8 policy's return is measured, after fine-tuning if rounding cost over a point.
         seed: Decides the observations, any fine-tuning and all episodes.
@@ -58,6 +63,7 @@ def export(
     """
     stopwatch = Stopwatch()
     require_flag("int8", int8)
+    require_choice("inputs", inputs, ("whole", "student"))
     check_comparison_episodes(episodes)
     paths = output_paths(out)
     targets = [check_writable(path) for path in paths]
@@ -73,33 +79,42 @@ def export(
     with contextlib.ExitStack() as stack:
         if env is not None:
             env = stack.enter_context(contextlib.closing(env_for([original], env)))
-        obs = export_check.observations(original, env, seed, stopwatch)
-        realistic = env is not None or original.normalizer is not None
-        exported, grid = quantize(original, obs, realistic) if int8 else (original, {})
+        given = export_check.observations(original, env, seed, stopwatch)
+        realistic = env is not None or not (original.normalizer is None or original.has_memory)
+        exported, grid = (
+            quantize(original, given.obs, realistic, given.memory) if int8 else (original, {})
+        )
         if int8 and env is not None:
             shown = stack.enter_context(Progress(progress))
-            exported, note = recover(exported, grid, original, env, seed, stopwatch, shown)
+            note = None
+            if isinstance(original.network, FeedForward):
+                exported, note = recover(exported, grid, original, env, seed, stopwatch, shown)
             players = exported, original
             comparison = measure_kept(env.exact, players, episodes, seed, stopwatch, shown)
             notes += [*filter(None, [note]), *comparison.notes]
         elif int8:
             notes.append("The int8 policy's return was not measured. For that, give env (--env).")
 
-    inputs = pack(original.observation_space, obs)
-    built = _build(exported, grid, paths[0], inputs)
+    written, obs = exported, pack(original.observation_space, given.obs)
+    if inputs == "student":
+        whole_view = View(history=original.view.history)
+        written = exported.replace(observation_space=original.seen_space, view=whole_view)
+        obs = np.ascontiguousarray(obs[:, seen_places(original)])
+    memory = np.asarray(given.memory, np.float32).reshape(len(obs), memory_size(original))
+    built = _build(written, grid, paths[0], obs, memory)
     errors = None
-    if built.actions is None:
+    if built.answers is None:
         notes.append(
             f"The C was not checked, because {runtimes.compiler()!r} cannot build a program that "
             "runs here. Install a C compiler for this machine, or name one in CC."
         )
-    elif export_check.agrees(exported, obs, built.actions, built.precision):
-        errors = export_check.errors(original, obs, built.actions)
+    elif export_check.agrees(exported, given, built.answers, built.precision):
+        errors = export_check.errors(original, given, built.answers)
     else:
         raise InputError(
             f"With {built.runner}, the export's actions differ from the policy's by up to "
-            f"{export_check.errors(exported, obs, built.actions).largest:.3g}, which is more than "
-            "rounding, so nothing was written. Check that the policy's own actions are finite."
+            f"{export_check.errors(exported, given, built.answers).largest:.3g}, which is more "
+            "than rounding, so nothing was written. Check that the policy's actions are finite."
         )
     with contextlib.ExitStack() as stack:  # No file is replaced until all are written.
         for path, content in built.files.items():
@@ -111,7 +126,7 @@ def export(
         file_bytes=sum(map(len, built.files.values())),
         weight_bytes=built.weight_bytes,
         checked_with=built.runner,
-        observations=len(inputs),
+        observations=len(obs),
         max_action_error=errors.largest if errors else None,
         share_differing=errors.share_differing if errors else None,
         comparison=comparison,
@@ -127,19 +142,21 @@ def output_paths(out: PathLike) -> list[Path]:
     return [path, c_writer.header_path(path)] if path.suffix.lower() == ".c" else [path]
 
 
-def _build(policy: Policy, grid: Grid, path: Path, inputs: np.ndarray) -> _Built:
-    """The files' contents, and their actions for `inputs` if they can be run here."""
+def _build(policy: Policy, grid: Grid, path: Path, obs: np.ndarray, memory: np.ndarray) -> _Built:
+    """The files' contents, and their answers if they can be run here."""
     steps = lower(policy, grid)
     if path.suffix.lower() == ".onnx":
         from pdjax.formats import onnx_writer
 
         model, weight_bytes = onnx_writer.write(policy, steps)
-        return _Built({path: model}, weight_bytes, "onnxruntime", runtimes.run_onnx(model, inputs))
+        return _Built(
+            {path: model}, weight_bytes, "onnxruntime", runtimes.run_onnx(model, obs, memory)
+        )
     files, weight_bytes = c_writer.write(policy, steps, path)
     outputs = math.prod(policy.action_space.shape)
     try:
-        actions = runtimes.run_c(files, c_writer.function_name(path), inputs, outputs)
+        answers = runtimes.run_c(files, identifier(path.stem), obs, memory, outputs)
     except runtimes.NoCompiler:
         return _Built(files, weight_bytes)
     precision = export_check.INT16_PRECISION if grid else export_check.FLOAT_PRECISION
-    return _Built(files, weight_bytes, runtimes.compiler(), actions, precision)
+    return _Built(files, weight_bytes, runtimes.compiler(), answers, precision)

@@ -1,17 +1,20 @@
 """Realistic observations, and how far an export's actions are from its policy's on them."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from pdjax.core.rollout import rollout, rows
+from pdjax.core.rollout import Given, rollout, rows
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
 from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.heads import Prediction
+from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Discrete, Group, Observation, Space
 
@@ -26,21 +29,22 @@ class Errors(NamedTuple):
     share_differing: float | None  # Of the observations, for discrete actions.
 
 
-def observations(policy: Policy, env: Env | None, seed: int, stopwatch: Stopwatch) -> Observation:
+def observations(policy: Policy, env: Env | None, seed: int, stopwatch: Stopwatch) -> Given:
     """A batch that the policy meets in `env`; without one, drawn around its normaliser's mean."""
-    space = policy.observation_space
+    space, seen = policy.observation_space, policy.view.indices(policy.observation_space)
     key = stream_key(seed, Stream.INIT)
     if env is None:
         rng = np.random.default_rng(seed)
         values = rng.standard_normal((_ENVS * _steps(space), space.size), np.float32)
         if policy.normalizer is not None:
             mean, scale = np.asarray(policy.normalizer.mean), np.asarray(policy.normalizer.scale)
-            values = mean + values / np.where(scale == 0, 1, scale)
-        return _drawn(space, values, rng)
-    obs, faulty = jax.device_get(stopwatch.call(_visit, key, policy, env))
+            values[:, seen] = mean + values[:, seen] / np.where(scale == 0, 1, scale)
+        obs = _drawn(space, values, rng)
+        return Given(obs, np.asarray(_memories(policy, obs)) if policy.has_memory else ())
+    given, faulty = jax.device_get(stopwatch.call(_visit, key, policy, env))
     if faulty.all():
         raise InputError(f"Every step in {env} had a NaN or infinity. Check it, or leave out env.")
-    return jax.tree.map(lambda x: x[~faulty], obs)
+    return Given._make(jax.tree.map(lambda x: x[~faulty], given))
 
 
 def _steps(space: Space) -> int:
@@ -48,9 +52,19 @@ def _steps(space: Space) -> int:
 
 
 @jax.jit
-def _visit(key: Array, policy: Policy, env: Env) -> tuple[Observation, Array]:
+def _visit(key: Array, policy: Policy, env: Env) -> tuple[Given, Array]:
     trajectory = rollout(key, policy, env, steps=_steps(env.observation_space), num_envs=_ENVS)
-    return rows((trajectory.obs, trajectory.step.faulty))
+    return rows((trajectory.extras, trajectory.step.faulty))
+
+
+@jax.jit
+def _memories(policy: Policy, obs: Observation) -> Memory:
+    """Before each of the observations, if they came one after another."""
+
+    def step(memory: Memory, obs: Observation) -> tuple[Memory, Memory]:
+        return policy.predict(obs, memory)[1], memory
+
+    return jax.lax.scan(step, policy.initial_memory(), obs)[1]
 
 
 def _drawn(space: Space, values: np.ndarray, rng: np.random.Generator) -> Observation:
@@ -64,18 +78,19 @@ def _drawn(space: Space, values: np.ndarray, rng: np.random.Generator) -> Observ
 
 
 @jax.jit
-def _predict(policy: Policy, obs: Observation) -> Prediction:
-    return policy.predict(obs)[0]
+def _predict(policy: Policy, given: Given) -> tuple[Prediction, Memory]:
+    return policy.predict(*given)
 
 
-def errors(policy: Policy, obs: Observation, actions: np.ndarray) -> Errors:
-    wanted = np.asarray(_predict(policy, obs).action)
-    gaps = np.abs(actions.reshape(wanted.shape) - wanted).reshape(len(wanted), -1)
+def errors(policy: Policy, given: Given, answers: np.ndarray) -> Errors:
+    """Each row of `answers` is an action, then any next memory."""
+    wanted = np.asarray(_predict(policy, given)[0].action).reshape(len(answers), -1)
+    gaps = np.abs(answers[:, : wanted.shape[1]] - wanted)
     discrete = isinstance(policy.action_space, Discrete)
     return Errors(float(gaps.max()), float(gaps.any(1).mean()) if discrete else None)
 
 
-def agrees(policy: Policy, obs: Observation, actions: np.ndarray, precision: float) -> bool:
+def agrees(policy: Policy, given: Given, answers: np.ndarray, precision: float) -> bool:
     """Within rounding: a choice may differ only where its score all but ties with the best."""
     space, rng = policy.action_space, np.random.default_rng(0)
     # A network may magnify rounding, which shows in its answer to weights nudged that much.
@@ -85,7 +100,12 @@ def agrees(policy: Policy, obs: Observation, actions: np.ndarray, precision: flo
             policy.params,
         )
     )
-    wanted, other = jax.device_get((_predict(policy, obs), _predict(nudged, obs)))
+    (wanted, memory), (other, other_memory) = jax.device_get(
+        [_predict(each, given) for each in (policy, nudged)]
+    )
+    actions, remembered = np.split(answers, [math.prod(space.shape)], axis=1)
+    if remembered.size and not _rounding(np.abs(remembered - memory), memory, other_memory, 1):
+        return False
     actions = actions.reshape(wanted.action.shape)
     if isinstance(space, Box):
         exact, moved = wanted.action, other.action
@@ -94,5 +114,9 @@ def agrees(policy: Policy, obs: Observation, actions: np.ndarray, precision: flo
         exact, moved = wanted.location.max(-1), other.location.max(-1)
         chosen = np.arange(space.valid.shape[-1]) == (actions - space.start)[..., None]
         gaps, unit = exact - np.where(chosen, wanted.location, -np.inf).max(-1), np.zeros(())
+    return _rounding(gaps, exact, moved, unit)
+
+
+def _rounding(gaps: np.ndarray, exact: np.ndarray, moved: np.ndarray, unit: ArrayLike) -> bool:
     allowed = _ROUNDING * (unit + np.abs(exact)) + _MARGIN * np.abs(moved - exact).max()
     return bool((gaps <= allowed).all())

@@ -12,9 +12,9 @@ from pdjax.distillation.supervised import supervised_distillation
 from pdjax.envs.base import Env
 from pdjax.formats import int8
 from pdjax.jobs.driver import Driver
-from pdjax.jobs.episodes import RANDOM, play_episodes
+from pdjax.jobs.episodes import RANDOM
+from pdjax.jobs.judges import Court
 from pdjax.jobs.progress import Progress
-from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.validation import MOST_EPISODES
 from pdjax.policy.heads import Head, Prediction
@@ -37,11 +37,10 @@ def recover(
     progress: Progress,
 ) -> tuple[Policy, str | None]:
     """The better int8 policy on validation episodes, and a note if there were two."""
-    key, exact = stream_key(seed, Stream.VALIDATION), env.exact
+    court = Court(env, seed, stopwatch)
 
     def returns(players: Sequence[Policy], player: int) -> np.ndarray:
-        played = play_episodes(exact, players, player, key, range(MOST_EPISODES), stopwatch)
-        return np.asarray(played.returns, np.float64)
+        return court.player(players, [player])(range(MOST_EPISODES))
 
     progress.show("validating int8")
     plain, wanted = (returns((rounded, policy), player) for player in (0, 1))

@@ -47,7 +47,7 @@ class ErrorJudge:
     def __init__(self, validation: Dataset) -> None:
         self._validation, self._best, self._stages_without_gain = validation, math.inf, 0
 
-    def __call__(self, policy: Policy) -> Verdict:
+    def __call__(self, policy: Policy, loss: float) -> Verdict:
         error = action_error(policy, self._validation)
         gained, is_best = error < _GAIN * self._best, not error > self._best
         self._stages_without_gain = 0 if gained else self._stages_without_gain + 1

@@ -1,44 +1,89 @@
 """Who judges a student after each stage: the best evidence that the job has."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from pdjax.jobs.episodes import RANDOM
-from pdjax.jobs.run import Run
+from pdjax.core.rollout import Episodes
+from pdjax.envs.base import Env
+from pdjax.jobs.episodes import RANDOM, play_episodes
 from pdjax.jobs.scoreboard import Scoreboard
+from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.validation import Player, Validator, Verdict, first_batch
 from pdjax.policy.policy import Policy
 
-Judge = Callable[[Policy], Verdict]
+Judge = Callable[[Any, float], Verdict]  # Given the student and its training loss.
 
 
-def player(run: Run, players: Sequence[Policy], indices: Sequence[int]) -> Player:
-    """The mean, episode by episode, over the players at `indices`."""
+class Court:
+    """Where validation episodes are played."""
 
-    def mean_returns(numbers: range) -> np.ndarray:
-        returns = [run.play(players, index, numbers).returns for index in indices]
-        return np.asarray(np.mean(returns, axis=0, dtype=np.float64))
+    def __init__(self, env: Env, seed: int, stopwatch: Stopwatch) -> None:
+        self.env, self._stopwatch = env.exact, stopwatch
+        self._key = stream_key(seed, Stream.VALIDATION)
 
-    return mean_returns
+    def play(self, players: Sequence[Policy], player: int, numbers: range) -> Episodes:
+        return play_episodes(self.env, players, player, self._key, numbers, self._stopwatch)
+
+    def player(self, players: Sequence[Policy], indices: Sequence[int]) -> Player:
+        """The mean, episode by episode, over the players at `indices`."""
+
+        def mean_returns(numbers: range) -> np.ndarray:
+            returns = [self.play(players, index, numbers).returns for index in indices]
+            return np.asarray(np.mean(returns, axis=0, dtype=np.float64))
+
+        return mean_returns
 
 
-def against_teachers(run: Run, teachers: Sequence[Policy]) -> Judge:
-    @functools.cache  # Made after the first stage, so that a failure there is not kept waiting.
-    def validator() -> Validator:
-        env, players = run.exact_env, (run.driver.state.policy, *teachers)
-        random = run.play(players, RANDOM, range(first_batch(env)))
-        can_fail = random.lengths.min() < env.max_episode_steps
-        return Validator(player(run, players, range(1, len(players))), random.returns, can_fail)
+def against_teachers(court: Court, teachers: Sequence[Policy]) -> Judge:
+    validator = None
 
-    return lambda student: validator().judge(player(run, (student, *teachers), [0]), run.loss)
+    def judge(student: Policy, loss: float) -> Verdict:
+        nonlocal validator
+        players = (student, *teachers)
+        if validator is None:
+            random = court.play(players, RANDOM, range(first_batch(court.env)))
+            can_fail = random.lengths.min() < court.env.max_episode_steps
+            teacher = court.player(players, range(1, len(players)))
+            validator = Validator(teacher, random.returns, can_fail)
+        return validator.judge(court.player(players, [0]), loss)
+
+    return judge
 
 
-def by_return(run: Run, teachers: Sequence[Policy]) -> Judge:
+def by_return(court: Court, teachers: Sequence[Policy]) -> Judge:
     """`teachers` do not play. With them, the report can reuse the compiled episodes."""
-    numbers = range(first_batch(run.exact_env))
-    random = player(run, (run.driver.state.policy, *teachers), [RANDOM])(numbers)
-    scoreboard = Scoreboard(random, None)
-    return lambda student: scoreboard.judge(player(run, (student, *teachers), [0]), math.nan)
+    scoreboard = None
+
+    def judge(student: Policy, loss: float) -> Verdict:
+        nonlocal scoreboard
+        players, numbers = (student, *teachers), range(first_batch(court.env))
+        scoreboard = scoreboard or Scoreboard(court.player(players, [RANDOM])(numbers), None)
+        return scoreboard.judge(court.player(players, [0]), math.nan)
+
+    return judge
+
+
+def on_every_task(judges: dict[str, Judge]) -> Judge:
+    """The student is as good as it is on its worst task."""
+    best = -math.inf
+
+    def judge(student: Any, loss: float) -> Verdict:
+        nonlocal best
+        verdicts = [each(student.for_task(name), loss) for name, each in judges.items()]
+        worst = min(verdicts, key=lambda each: math.inf if math.isnan(each.kept) else each.kept)
+        is_best = all(each.is_best for each in verdicts) or worst.kept > best
+        best = worst.kept if is_best else best
+        return Verdict(
+            is_best=is_best,
+            matched=all(each.matched for each in verdicts),
+            stages_without_gain=min(each.stages_without_gain for each in verdicts),
+            mean_return=worst.mean_return,
+            kept=worst.kept,
+            episodes=worst.episodes,
+        )
+
+    return judge

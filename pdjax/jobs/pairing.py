@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from pdjax.envs.base import Env
-from pdjax.envs.make import make_env
+from pdjax.envs.make import LIBRARIES, make_env
 from pdjax.errors import InputError
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
 from pdjax.formats.onnx_policy import fitted
+from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Group, Space
 from pdjax.policy.task import TIME_FEATURE, Task
 
 PolicyLike = Policy | PathLike
 # A further colon would make Gymnasium import a module that a file has named.
-_PLAIN_TASK = re.compile(r"((brax|gymnax|gymnasium|pdjax):)?[\w./-]+")
+_PLAIN_TASK = re.compile(rf"(({'|'.join(LIBRARIES)}):)?[\w./-]+")
 
 
 def paired(
@@ -34,7 +35,14 @@ def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ..
     listed: Sequence[Any] = policies if isinstance(policies, list | tuple) else [policies]
     if not listed:
         raise InputError("The list of teachers is empty. Pass at least one.")
-    return tuple(policy if isinstance(policy, Policy) else load(policy) for policy in listed)
+    return tuple(map(_one_policy, listed))
+
+
+def _one_policy(source: Any) -> Policy:
+    policy = source if isinstance(source, Policy | MultiTaskPolicy) else load(source)
+    if isinstance(policy, MultiTaskPolicy):
+        raise InputError(f"{policy} serves several tasks. Choose one with for_task (--task).")
+    return policy
 
 
 def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> Env:

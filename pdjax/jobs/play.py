@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image, ImageDraw
 
+from pdjax.core.rollout import policy_actor
 from pdjax.envs.base import Env
 from pdjax.errors import require_choice, require_count
 from pdjax.formats.files import PathLike, check_writable, replacing
@@ -67,11 +68,12 @@ def play(
 
 def _film(policy: Policy, env: Env, starts: jax.Array) -> Iterator[tuple[np.ndarray, float]]:
     """Each picture of one episode, with the return so far."""
-    state, memory, earned = jax.jit(env.reset)(starts), policy.initial_memory((1,)), 0.0
-    advance = jax.jit(env.advance)
+    act, memory = policy_actor(policy, 1)
+    state, earned = jax.jit(env.reset)(starts), 0.0
+    act, advance = jax.jit(act), jax.jit(env.advance)
     yield env.draw(state), earned
-    while True:
-        action, memory = policy.step(state.obs, memory)
+    for time in itertools.count():
+        action, memory, _ = act(jax.random.fold_in(starts[0], 2**30 + time), state.obs, memory)
         state, step = advance(state, action, np.ones(1, bool))
         earned += np.asarray(step.reward).item()
         yield env.draw(state), earned

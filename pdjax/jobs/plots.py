@@ -1,6 +1,6 @@
 """The pictures that results draw of themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.backend_bases import FigureCanvasBase
@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from pdjax.errors import require_choice
 from pdjax.formats.files import PathLike, check_writable, replacing
-from pdjax.jobs.results import Evaluation, Stage
+from pdjax.jobs.results import Comparison, Evaluation, Stage
 from pdjax.jobs.shrink_result import ShrinkResult
 
 
@@ -68,6 +68,16 @@ def size_curve(result: ShrinkResult, path: PathLike | None) -> Figure:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend()
     return _finished(figure, result.env, path)
+
+
+def shares_by_task(tasks: Mapping[str, Comparison], path: PathLike | None) -> Figure:
+    figure = Figure(figsize=(6.4, 1.5 + 0.4 * len(tasks)), layout="constrained")
+    axes, places = figure.subplots(), range(len(tasks))
+    axes.hlines(places, *zip(*(task.kept_interval for task in tasks.values()), strict=True))
+    axes.plot([task.kept for task in tasks.values()], places, "o")
+    axes.set_yticks(places, list(tasks), parse_math=False)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _finished(figure, "Share kept", path)
 
 
 def _finished(figure: Figure, title: str, path: PathLike | None) -> Figure:

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """JSON has no NaN, so a figure that is undefined becomes None."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -37,7 +37,7 @@ class _Report:
     def to_dict(self) -> dict[str, Any]:
         """Every figure, ready for `json.dumps`."""
         return {
-            name: value.to_dict() if isinstance(value, _Report) else _plain(value)
+            name: value.to_dict() if isinstance(value, _Report) else plain(value)
             for name, value in self._figures().items()
         }
 
@@ -146,6 +146,17 @@ class Stage(NamedTuple):
         )
 
 
+class Diagnosis(NamedTuple):
+    """Errors are mean squares in units of half the action range, or shares of wrong choices."""
+
+    cause: str  # "too small", "too little data", "drift", "inputs" or "unclear".
+    evidence: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"cause    {self.cause}: {self.evidence}. Try {self.fix}."
+
+
 class Pruning(NamedTuple):
     """What pruning left. Weights do not include biases."""
 
@@ -205,9 +216,11 @@ class DistillResult(Comparison, _Training):
     loss: str
     action_error: float  # On held-out steps of a dataset: the RMS, or the share of wrong choices.
     pruning: Pruning | None
+    diagnosis: Diagnosis | None
 
     def _figures(self) -> dict[str, Any]:
-        return super()._figures() | {"pruning": self.pruning and self.pruning._asdict()}
+        parts = {"pruning": self.pruning, "diagnosis": self.diagnosis}
+        return super()._figures() | {name: x and x._asdict() for name, x in parts.items()}
 
     def _measured(self) -> tuple[Evaluation, Evaluation | None]:
         return self.student, self.teacher
@@ -220,8 +233,7 @@ class DistillResult(Comparison, _Training):
                 f"{self.action_error:.3g} RMS" if real else f"{self.action_error:.2%} of choices"
             )
             lines.append(f"error    {error} on held-out steps")
-        if self.pruning is not None:
-            lines.append(str(self.pruning))
+        lines += map(str, filter(None, [self.pruning, self.diagnosis]))
         return [*lines, self._training_line(self.loss)]
 
 

@@ -19,10 +19,10 @@ from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.policy import Policy
 
 _TRIALS = SupervisedConfig(
-    weight_decay=0.01, steps_per_round=32, capacity=65_536, first_stage_rounds=40
+    convolutions=(), weight_decay=0.01, steps_per_round=32, capacity=65_536, first_stage_rounds=40
 )
 _USUAL_SECONDS = 420
-_UNUSED = ("max_samples", "network", "patience", "stochastic")
+_UNUSED = ("convolutions", "max_samples", "memory", "network", "patience", "stochastic")
 
 
 def shrink(
@@ -79,7 +79,7 @@ def shrink(
         search.search(only)
         chosen = search.choose()
         players = (chosen.policy, *teachers)
-        comparison = measure_kept(search.run.exact_env, players, episodes, seed, stopwatch, shown)
+        comparison = measure_kept(search.court.env, players, episodes, seed, stopwatch, shown)
     notes = [*comparison.notes, *dict.fromkeys(search.notes)]
     met = chosen.finding.passed and comparison.kept_interval[1] >= keep
     if not met:
@@ -99,6 +99,7 @@ def shrink(
         training_engine=env.engine,
         action_error=math.nan,
         pruning=Pruning.of(chosen.policy, chosen.padded, comparison.teacher),
+        diagnosis=None,
         keep=keep,
         met=met,
         chosen=chosen.trial,

@@ -13,9 +13,9 @@ from pdjax.core.pruning import without_dead_units
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.gradual_pruning import Plan, gradual_pruning
 from pdjax.envs.base import Env
-from pdjax.jobs import judges
 from pdjax.jobs.driver import copied
 from pdjax.jobs.episodes import RANDOM
+from pdjax.jobs.judges import Court
 from pdjax.jobs.mark import Finding, Mark
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.run import Run
@@ -24,6 +24,7 @@ from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.validation import Returns, first_batch
 from pdjax.policy.networks import dense_layers
 from pdjax.policy.policy import Policy
+from pdjax.policy.view import View
 
 Hidden = tuple[int, ...]
 _DEEP = (24, 24, 24), (48, 48, 48), (96, 96, 96)  # The first that can pass at all is pruned.
@@ -66,6 +67,9 @@ class SizeSearch:
         self._teachers, self._env, self._config = tuple(teachers), env, config
         self._keep, self._budget, self._seed = keep, budget, seed
         self._stopwatch, self._progress, self._callback = stopwatch, progress, callback
+        view = View.of(env.observation_space, config.student_obs, config.history)
+        self._inputs = view.space(env.observation_space).size * view.history
+        self.court = Court(env, seed, stopwatch)
         self._mark: Mark | None = None
         self._candidates: list[Candidate] = []
         self._effort, self._longest_trial = 1, 0.0
@@ -112,7 +116,7 @@ class SizeSearch:
         return min(passed, key=lambda candidate: candidate.policy.num_params, default=None)
 
     def _full_size(self, hidden: Hidden) -> int:
-        sizes = np.array([self._env.observation_space.size, *hidden, self._env.action_space.size])
+        sizes = np.array([self._inputs, *hidden, self._env.action_space.size])
         return int((sizes[:-1] + 1) @ sizes[1:])
 
     def _descend(self, hidden: Hidden, persist: bool = True) -> None:
@@ -126,7 +130,7 @@ class SizeSearch:
             return
         config = self._config.with_options(hidden=hidden)
         recipe = jax.tree_util.Partial(gradual_pruning, self._teachers, self._env, config)
-        self.run = Run(recipe, self._env, config, self._seed, self._stopwatch, self._progress, None)
+        self.run = Run(recipe, config, self._seed, self._stopwatch, self._progress, None)
         parent = self._trial(self.run.snapshot(), full, int(size))
         # Before any has passed, a near miss is worth more training.
         while persist and rival is None and not self._promising(parent) and self._try_harder():
@@ -143,7 +147,7 @@ class SizeSearch:
             else:
                 ratio, missed = math.sqrt(size / count), size
                 self._try_harder()
-        self.run.release()
+        self.run.release(self._env)
         self.notes += self.run.notes()
 
     def _promising(self, candidate: Candidate) -> bool:
@@ -174,7 +178,7 @@ class SizeSearch:
         self._progress.show(f"{size:,} parameters: validating", 1, 1)
         players = (padded, *self._teachers)
         self._mark = self._mark or self._new_mark(players)
-        returns = Returns(judges.player(run, players, [0]))
+        returns = Returns(self.court.player(players, [0]))
         policy, finding = without_dead_units(padded), self._mark.test(returns)
         last = self.trials[-1] if self.trials else None
         rounds = run.driver.steps - first
@@ -197,13 +201,13 @@ class SizeSearch:
         return self._candidates[-1]
 
     def _new_mark(self, players: tuple[Policy, ...]) -> Mark:
-        run, env = self.run, self.run.exact_env
+        court, env = self.court, self.court.env
         batch = first_batch(env)
-        teacher, random = (run.play(players, index, range(batch)) for index in (1, RANDOM))
+        teacher, random = (court.play(players, index, range(batch)) for index in (1, RANDOM))
         return Mark(
             self._keep,
-            Returns(judges.player(run, players, range(1, len(players)))),
-            Returns(judges.player(run, players, [RANDOM]), random.returns),
+            Returns(court.player(players, range(1, len(players)))),
+            Returns(court.player(players, [RANDOM]), random.returns),
             batch,
             length=float(teacher.lengths.mean()),
             can_fail=random.lengths.min() < env.max_episode_steps,

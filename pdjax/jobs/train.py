@@ -11,6 +11,7 @@ import numpy as np
 from pdjax.errors import InputError, require_between, require_count
 from pdjax.jobs.episodes import RANDOM
 from pdjax.jobs.evaluate import MAX_EPISODES, measure
+from pdjax.jobs.judges import Court
 from pdjax.jobs.memory import check_fits
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
 from pdjax.jobs.progress import Progress
@@ -25,8 +26,6 @@ from pdjax.rl.learners import config_for, learner
 
 _STAGE_GROWTH = 0.2  # A stage's length, as a share of the run so far.
 _SHORTEST_STAGE = 1 / 1000  # Of `max_samples`.
-# Of `max_samples`. A continued policy often gets worse before it gets better.
-_EARLIEST_STALL, _EARLIEST_CONTINUED_STALL = 1 / 32, 1 / 8
 _HOST_EPISODES = 10
 
 
@@ -70,11 +69,12 @@ def train(
     check_fits(config, env)
 
     with contextlib.closing(env), Progress(progress) as shown:
-        run = Run(recipe, env, config, seed, stopwatch, shown, callback)
-        stop_reason = _run_stages(run, config, target_return, continuing=bool(starts))
-        run.release()
+        run = Run(recipe, config, seed, stopwatch, shown, callback)
+        court = Court(env, seed, stopwatch)
+        stop_reason = learn_in_stages(run, court, config, target_return, continuing=bool(starts))
+        run.release(env)
         shown.show("measuring")
-        measured = measure(run.exact_env, [run.best], [0], "policy", episodes, seed, stopwatch)
+        measured = measure(court.env, [run.best], [0], "policy", episodes, seed, stopwatch)
     whole_job = dataclasses.replace(
         measured,
         compile_seconds=stopwatch.compile_seconds,
@@ -93,22 +93,21 @@ def train(
     )
 
 
-def _run_stages(
-    run: Run, config: LearnerConfig, target_return: float | None, continuing: bool
+def learn_in_stages(
+    run: Run, court: Court, config: LearnerConfig, target_return: float | None, continuing: bool
 ) -> str:
     """Train until there is a reason to stop, and give it. The starting policy competes too."""
-    env = run.exact_env
+    env = court.env
     numbers = range(_HOST_EPISODES if env.skips_inactive else min(env.episode_batch, MOST_EPISODES))
-    random = run.play([run.driver.state.policy], RANDOM, numbers)
+    random = court.play([run.driver.state.policy], RANDOM, numbers)
     scoreboard = Scoreboard(random.returns.astype(np.float64), target_return)
     exploring_return = math.nan
     validation_steps = 0
-    earliest_stall = _EARLIEST_CONTINUED_STALL if continuing else _EARLIEST_STALL
 
-    def judge(policy: Policy) -> Verdict:
+    def judge(policy: Policy, loss: float) -> Verdict:
         def player(numbers: range) -> np.ndarray:
             nonlocal validation_steps
-            played = run.play([policy], 0, numbers)
+            played = court.play([policy], 0, numbers)
             validation_steps = int(played.lengths.mean()) * _HOST_EPISODES * env.skips_inactive
             return np.asarray(played.returns)
 
@@ -121,7 +120,7 @@ def _run_stages(
             return "the loss diverged"
         if verdict.matched:
             return "target_return was reached"
-        if stalled and run.samples >= earliest_stall * config.max_samples:
+        if stalled and run.samples >= config.earliest_stall(continuing):
             return "validation return stopped improving"
         if run.driver.steps == config.rounds:
             return "max_samples was reached"

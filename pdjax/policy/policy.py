@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct, traverse_util
 from jax import Array
@@ -13,14 +14,15 @@ from pdjax.policy.networks import MLP, SPREAD, Memory, Network, Params, dense_la
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space
 from pdjax.policy.task import Task
+from pdjax.policy.view import Sensors, View, stack_frames, stack_memory_size
 
 
 class Policy(struct.PyTreeNode):
     """Raw observations in, the environment's actions out.
 
-    An observation is flattened as `observation_space` says, normalised, passed through
-    `network` and turned into an action by `head`. Weights and normaliser are the pytree's
-    leaves; the rest is static.
+    An observation is flattened as `observation_space` says, cut down to `view`, normalised,
+    passed through `network` and turned into an action by `head`. Weights and normaliser are the
+    pytree's leaves; the rest is static.
     """
 
     params: Params
@@ -29,6 +31,22 @@ class Policy(struct.PyTreeNode):
     head: Head = struct.field(pytree_node=False)
     observation_space: Space = struct.field(pytree_node=False)
     task: Task | None = struct.field(pytree_node=False, default=None)
+    view: View = struct.field(pytree_node=False, default=View())
+    sensors: Sensors = struct.field(pytree_node=False, default=Sensors())
+
+    @property
+    def seen_space(self) -> Space:
+        """The part of an observation that the policy reads."""
+        return self.view.space(self.observation_space)
+
+    @property
+    def history_size(self) -> int:
+        """How much of the memory, from its start, holds earlier frames."""
+        return stack_memory_size(self.view.history, self.seen_space.size)
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(jax.tree.leaves(self.initial_memory()))
 
     @property
     def action_space(self) -> ActionSpace:
@@ -54,18 +72,34 @@ class Policy(struct.PyTreeNode):
         return count - sum(int(np.sum(np.asarray(named[name, "kernel"]) == 0)) for name in pruned)
 
     def initial_memory(self, batch_shape: Shape = ()) -> Memory:
-        return self.network.initial_memory(tuple(batch_shape))
+        own = self.network.initial_memory(tuple(batch_shape))
+        if not self.history_size:
+            return own
+        return _joined(jnp.zeros((*batch_shape, self.history_size), jnp.float32), own)
 
     def predict(self, obs: Observation, memory: Memory = ()) -> tuple[Prediction, Memory]:
         return self.predict_flat(self.observation_space.flatten(obs), memory)
 
     def predict_flat(self, inputs: Array, memory: Memory = ()) -> tuple[Prediction, Memory]:
-        if self.normalizer is not None:
-            inputs = self.normalizer(inputs)
+        inputs, earlier, own = self.network_inputs(inputs, memory)
         # Accelerators round float32 products by default, which changes actions.
         with jax.default_matmul_precision("highest"):
-            outputs, memory = self.network.apply(self.params, inputs, memory)
-        return self.head.predict(outputs), memory
+            outputs, own = self.network.apply(self.params, inputs, own)
+        return self.head.predict(outputs), own if earlier is None else _joined(earlier, own)
+
+    def network_inputs(self, flat: Array, memory: Memory) -> tuple[Array, Array | None, Memory]:
+        """What the network reads; the next memory of frames, if any; and the network's memory."""
+        inputs, earlier = self.view.frame(self.observation_space, flat), None
+        if self.history_size:
+            earlier, memory = jnp.split(memory, [self.history_size], -1)
+            inputs, earlier = stack_frames(inputs, earlier)
+        if self.normalizer is not None:
+            inputs = self.normalizer(inputs)
+        return (
+            inputs.reshape(*flat.shape[:-1], -1) if self.history_size else inputs,
+            earlier,
+            memory,
+        )
 
     def step(
         self, obs: Observation, memory: Memory, *, key: Array | None = None
@@ -83,7 +117,7 @@ class Policy(struct.PyTreeNode):
 
     def act(self, obs: Observation, *, key: Array | None = None) -> Any:
         """The action for one observation, or for any batch of them."""
-        if jax.tree.leaves(self.initial_memory()):
+        if self.has_memory:
             raise InputError(
                 "This policy has memory, so act() cannot serve it. Use memory = "
                 "policy.initial_memory(), then action, memory = policy.step(obs, memory)."
@@ -95,6 +129,11 @@ class Policy(struct.PyTreeNode):
             f"Policy({self.observation_space} -> {self.action_space}, {self.offers}, "
             f"{self.num_params:,} parameters" + (f", for {self.task})" if self.task else ")")
         )
+
+
+def _joined(frames: Array, own: Memory) -> Array:
+    """One flat array, as exports have it."""
+    return jnp.concatenate([frames, *jax.tree.leaves(own)], -1)
 
 
 @jax.jit

@@ -2,22 +2,19 @@
 
 from typing import ClassVar
 
-from pdjax.core.config import MAX_DEPTH, MAX_WIDTH, Config, require_widths, static
+from pdjax.core.config import Config, require_widths, static
 from pdjax.errors import (
-    InputError,
     require_between,
     require_choice,
     require_count,
     require_flag,
     require_positive,
 )
-from pdjax.policy.networks import Convolution
 
 
 class LearnerConfig(Config):
     name: ClassVar[str]
 
-    convolutions: tuple[Convolution, ...] | None = static(None)  # By default, suited to the image.
     gamma: float = 0.99
     patience: int | None = static(6)
 
@@ -31,20 +28,13 @@ class LearnerConfig(Config):
     def critic_only_rounds(self, continuing: bool) -> int:
         return 0
 
+    def earliest_stall(self, continuing: bool) -> float:
+        """In samples. A continued policy often gets worse before it gets better."""
+        return self.max_samples / (8 if continuing else 32)
+
     def _check(self) -> None:
         super()._check()
         require_between("gamma", self.gamma, most=1)
-        layers = () if self.convolutions is None else self.convolutions
-        if not isinstance(layers, tuple) or not all(
-            isinstance(layer, tuple) and len(layer) == 3 for layer in layers
-        ):
-            raise InputError(
-                "convolutions must list (channels, kernel side, stride) for each layer, as in "
-                f"[(16, 3, 1)], not {layers!r}."
-            )
-        require_count("The number of convolutions", len(layers), 0, MAX_DEPTH)
-        for size in sum(layers, ()):
-            require_count("Each size of a convolution", size, most=MAX_WIDTH)
 
 
 class ActorCriticConfig(LearnerConfig):

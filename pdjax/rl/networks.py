@@ -7,22 +7,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pdjax.core.images import Reader
 from pdjax.errors import InputError
 from pdjax.policy.heads import Head
-from pdjax.policy.networks import CNN, MLP, SPREAD, FeedForward, Params, Spread
-from pdjax.policy.normalizer import Moments, Normalizer
+from pdjax.policy.networks import MLP, SPREAD, FeedForward, Params, Spread
+from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Box, Space
+from pdjax.policy.spaces import Box
 from pdjax.policy.wrap import HasSpaces
 from pdjax.rl.config import LearnerConfig
-
-_SMALL_IMAGE, _LARGE_IMAGE = ((16, 3, 1),), ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
 
 class Networks:
     """Builds a learner's networks for one task. `init` is a policy to continue from."""
 
     def __init__(self, env: HasSpaces, config: LearnerConfig, init: Policy | None) -> None:
+        if init is not None and (init.has_memory or not init.sensors.perfect):
+            raise InputError("init has memory, noise or delay, which these learners cannot train.")
         if init is not None and not isinstance(init.network, FeedForward):
             raise InputError(
                 "init is a wrapped function or an ONNX graph, which pdjax cannot train. "
@@ -31,17 +32,11 @@ class Networks:
         self._env, self._config, self.init = env, config, init
         self.space = env.observation_space if init is None else init.observation_space
         self.default_std = 0.6 if init is None else 0.2
-        self._image = _image_fields(self.space, config)
+        self._reader = Reader(self.space, config.convolutions)
+        self.normalizer = self._reader.normalizer
 
     def dense(self, hidden: tuple[int, ...], outputs: int, **fields: Any) -> MLP:
-        module = CNN if self._image else MLP
-        return module(hidden, outputs, self._config.activation, **self._image, **fields)
-
-    def normalizer(self, inputs: Moments) -> Normalizer:
-        if self._image:  # A convolution needs the same units at every position.
-            positions = (1, 2) if self._image["channels_first"] else (0, 1)
-            inputs = inputs.pooled(self._image["image"], positions)
-        return inputs.normalizer()
+        return self._reader.module(hidden, outputs, self._config.activation, **fields)
 
     def refitted(self, policy: Policy, inputs: Moments) -> Policy:
         """A continued policy keeps its normaliser, since its weights were trained behind it."""
@@ -130,22 +125,3 @@ class Critic:
 
     def rates(self, params: Params, rate: Any, scale: Array) -> Params:
         return value_rates(self._module, params, rate, scale)
-
-
-def _image_fields(space: Space, config: LearnerConfig) -> dict[str, Any]:
-    """The fields that make a CNN of an MLP, or none if the observation is to be read flat."""
-    if not isinstance(space, Box) or len(space.shape) != 3:
-        if config.convolutions:
-            raise InputError(f"Convolutions need images of rank 3, not {space}. Leave them out.")
-        return {}
-    channels_first = space.shape[0] < min(space.shape[1:]) and space.shape[2] > 16
-    side = min(space.shape[1:] if channels_first else space.shape[:2])
-    convolutions = config.convolutions
-    if convolutions is None:
-        convolutions = _LARGE_IMAGE if side >= 36 else _SMALL_IMAGE if side >= 3 else ()
-    for _, kernel, stride in convolutions:
-        if kernel > side:
-            raise InputError(f"{convolutions} leave nothing of {space} images. Use smaller ones.")
-        side = (side - kernel) // stride + 1
-    fields = {"image": space.shape, "convolutions": convolutions, "channels_first": channels_first}
-    return fields if convolutions else {}

@@ -171,7 +171,7 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
             reward=ahead.reward,
             discount=ahead.discount,
             next_inputs=seen.next_inputs[ahead.last, jnp.arange(config.num_envs)[None]],
-            label=seen.extras,
+            label=seen.extras if rule.labelled else None,
         )
         return state._replace(
             policy=networks.refitted(state.policy, collector.inputs),

@@ -1,4 +1,4 @@
-"""The one on-policy learner: PPO, and with other settings or a bonus, REINFORCE and GASIL."""
+"""The one on-policy learner: PPO, and with other settings or hooks, REINFORCE, GASIL and PPD."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from pdjax.core.pruning import sparing_pruned
 from pdjax.core.rollout import Actor, rows
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
-from pdjax.policy.heads import Head
+from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import SPREAD, Memory, Params
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
@@ -34,6 +34,26 @@ class Bonus(NamedTuple):
     step: Callable[[Array, Any, Experience, Normalizer], tuple[Any, Array]]
 
 
+class Guide(NamedTuple):
+    """A hook through which a teacher adds to the loss and to the rewards. Rounds come last."""
+
+    initial_memory: Memory
+    # Given the actor's head, prediction and draw too: a label, a reward and the next memory.
+    advise: Callable[[Observation, Memory, Head, Prediction, Array], tuple[Any, Array, Memory]]
+    reward: Callable[
+        [Experience, Array, Array], Array
+    ]  # From the advised ones, what to learn from.
+    # For each row, from the prediction, label, log ratio and what advantages were divided by.
+    loss: Callable[[Prediction, Any, Array, Array, Array], Array]
+
+
+class _Extras(NamedTuple):
+    draw: Array
+    log_probability: Array
+    label: Any = None
+    advised_reward: Array | None = None
+
+
 class OnPolicyState(NamedTuple):
     policy: Policy
     trainee: Trainee  # Of the pair (the actor's parameters, the critic's).
@@ -50,6 +70,7 @@ class _Batch(NamedTuple):
     advantage: Array
     target: Array
     weight: Array
+    label: Any
 
 
 def clipped_surrogate(log_ratio: Array, advantage: Array, clip: float | Array) -> Array:
@@ -59,7 +80,11 @@ def clipped_surrogate(log_ratio: Array, advantage: Array, clip: float | Array) -
 
 
 def on_policy(
-    env: Env, config: PPOConfig, networks: Networks, bonus: Bonus | None = None
+    env: Env,
+    config: PPOConfig,
+    networks: Networks,
+    bonus: Bonus | None = None,
+    guide: Guide | None = None,
 ) -> Algorithm:
     space, real = networks.space, isinstance(env.action_space, Box)
     if not real and not (config.initial_std is None and config.final_std is None):
@@ -75,6 +100,8 @@ def on_policy(
     restarted_std = first_std if scheduled or config.initial_std is not None else None
     waiting_rounds = config.critic_only_rounds(networks.init is not None and config.baseline)
 
+    memory = guide.initial_memory if guide else ()
+
     def init(key: Array) -> OnPolicyState:
         policy_key, critic_key, env_key, bonus_key = (jax.random.fold_in(key, i) for i in range(4))
         policy = networks.policy(policy_key, head, "constant" if real else None, restarted_std)
@@ -82,7 +109,7 @@ def on_policy(
         return OnPolicyState(
             policy=policy,
             trainee=descent.start((policy.params, critic_params)),
-            collector=Collector.start(env_key, env, space, config.num_envs),
+            collector=Collector.start(env_key, env, space, config.num_envs, memory),
             bonus=bonus and bonus.init(bonus_key),
             pace=jnp.float32(_CONTINUED_PACE if networks.init else 1),
             round=jnp.int32(0),
@@ -92,12 +119,21 @@ def on_policy(
         def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Any]:
             prediction, _ = policy.predict(obs)
             draw = policy.head.draw(key, prediction)
-            extras = draw, policy.head.log_probability(prediction, draw)
-            return policy.head.action_of(draw), memory, extras
+            extras, action = (
+                _Extras(draw, policy.head.log_probability(prediction, draw)),
+                policy.head.action_of(draw),
+            )
+            if guide is not None:
+                label, reward, memory = guide.advise(obs, memory, policy.head, prediction, draw)
+                extras = extras._replace(label=label, advised_reward=reward)
+            return action, memory, extras
 
-        return Actor(act, ())
+        return Actor(act, memory)
 
-    def judge(state: OnPolicyState, experience: Experience, normalizer: Normalizer) -> _Batch:
+    def judge(
+        state: OnPolicyState, experience: Experience, normalizer: Normalizer
+    ) -> tuple[_Batch, Array]:
+        """The rows to learn from, and what their advantages were divided by."""
         values = jnp.zeros((2, *experience.reward.shape), jnp.float32)
         if config.baseline:
             both = jnp.stack([experience.inputs, experience.next_inputs])
@@ -116,14 +152,12 @@ def on_policy(
         target, valid = advantage + value, experience.valid
         if config.baseline:
             advantage -= _mean(advantage, valid)
-        advantage /= _size(advantage, valid)
-        draw, log_probability = experience.extras
-        batch = _Batch(experience.inputs, draw, log_probability, advantage, target, valid)
-        flat: _Batch = rows(batch)
-        return flat
+        (draw, log_probability, label, _), unit = experience.extras, _size(advantage, valid)
+        batch = experience.inputs, draw, log_probability, advantage / unit, target, valid, label
+        return _Batch._make(rows(batch)), unit
 
     def learn(
-        key: Array, state: OnPolicyState, data: _Batch, normalizer: Normalizer
+        key: Array, state: OnPolicyState, data: _Batch, unit: Array, normalizer: Normalizer
     ) -> tuple[OnPolicyState, Array]:
         remaining = jnp.maximum(1 - state.round / config.rounds, 0)
         scale = _size(data.target, data.weight)
@@ -142,6 +176,8 @@ def on_policy(
             log_ratio = policy.head.log_probability(prediction, batch.draw) - batch.log_probability
             loss = clipped_surrogate(log_ratio, batch.advantage, config.clip)
             loss -= entropy_weight * policy.head.entropy(prediction)
+            if guide is not None:
+                loss += guide.loss(prediction, batch.label, log_ratio, unit, state.round)
             if config.baseline:
                 value = critic(params[1], normalizer(batch.inputs))
                 loss += 0.5 * jnp.square((value - batch.target) / scale)
@@ -173,8 +209,13 @@ def on_policy(
         if bonus is not None:
             bonus_state, extra = bonus.step(bonus_key, bonus_state, experience, normalizer)
             experience = experience._replace(reward=experience.reward + extra)
+        if guide is not None:
+            reward = guide.reward(experience, experience.extras.advised_reward, state.round)
+            experience = experience._replace(
+                reward=jnp.where(experience.valid, reward, 0).astype(jnp.float32)
+            )
         state = state._replace(policy=networks.refitted(state.policy, collector.inputs))
-        state, loss = learn(learn_key, state, judge(state, experience, normalizer), normalizer)
+        state, loss = learn(learn_key, state, *judge(state, experience, normalizer), normalizer)
         trainee = state.trainee
         params = trainee.params[0]
         if config.final_std is not None:

@@ -1,0 +1,108 @@
+"""What of an observation a policy reads, and how many frames of it."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.errors import InputError, require_between, require_choice, require_count
+from pdjax.policy.spaces import Box, Group, Space
+
+MAX_FRAMES = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """Gathers, and never masks, so a NaN in a hidden input does no harm."""
+
+    selection: tuple[int | str, ...] | None = None  # Flat indices of an array, or keys of a dict.
+    history: int = 1  # Frames, the current one included, oldest first.
+
+    @classmethod
+    def of(cls, space: Space, selection: Any, history: int) -> "View":
+        """A checked view of `space`. Negative indices count from the end."""
+        require_count("history", history, most=MAX_FRAMES)
+        if selection is None:
+            return cls(None, int(history))
+        chosen = selection if isinstance(selection, tuple | list) else (selection,)
+        if isinstance(space, Group):
+            keys = {str(key): key for key, _ in space.parts}
+            valid = f"Choose from: {', '.join(keys)}."
+            for key in chosen:
+                require_choice("key in student_obs:", str(key), keys)
+            chosen = sorted(keys[str(key)] for key in chosen)
+        elif isinstance(space, Box):
+            valid = f"Choose indices from 0 to {space.size - 1}."
+            for index in chosen:
+                whole = isinstance(index, numbers.Integral) and not isinstance(index, bool)
+                if not whole or not -space.size <= index < space.size:
+                    raise InputError(f"student_obs has {index!r}, which is no index here. {valid}")
+            chosen = [int(index) % space.size for index in chosen]
+        else:
+            raise InputError(f"{space} observations have no parts. Leave student_obs out.")
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise InputError(f"student_obs {'repeats an entry' if chosen else 'is empty'}. {valid}")
+        return cls(tuple(chosen), int(history))
+
+    def space(self, whole: Space) -> Space:
+        """Of one frame."""
+        if self.selection is None:
+            return whole
+        if isinstance(whole, Group):
+            return Group(tuple(part for part in whole.parts if part[0] in self.selection))
+        return Box((len(self.selection),))
+
+    def indices(self, whole: Space) -> np.ndarray:
+        """Where a frame lies in the flattened observation."""
+        if self.selection is None:
+            return np.arange(whole.size)
+        if not isinstance(whole, Group):
+            return np.array(self.selection)
+        read = [key in self.selection for key, _ in whole.parts]
+        return np.flatnonzero(np.repeat(read, [part.size for _, part in whole.parts]))
+
+    def frame(self, whole: Space, flat: Array) -> Array:
+        return flat if self.selection is None else flat[..., self.indices(whole)]
+
+
+def stack_memory_size(frames: int, size: int) -> int:
+    """The earlier frames, then a flag that is 1 once an episode has begun."""
+    return (frames - 1) * size + 1 if frames > 1 else 0
+
+
+def stack_frames(frame: Array, memory: Array) -> tuple[Array, Array]:
+    """`[..., frames, size]`, and the next memory. An episode's first frame stands for its past."""
+    if not memory.shape[-1]:
+        return frame[..., None, :], memory
+    batch, current = frame.shape[:-1], frame[..., None, :]
+    earlier = memory[..., :-1].reshape(*batch, -1, frame.shape[-1])
+    frames = jnp.concatenate(
+        [jnp.where(memory[..., -1:, None] != 0, earlier, current), current], -2
+    )
+    kept = frames[..., 1:, :].reshape(*batch, -1)
+    return frames, jnp.concatenate([kept, jnp.ones_like(memory[..., -1:])], -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sensors:
+    """Flaws of the real sensors. Simulations add them to what the policy reads; exports do not."""
+
+    noise: tuple[float, ...] = ()  # The std of Gaussian noise: one for all inputs, or one each.
+    delay: int = 0  # Steps.
+
+    @property
+    def perfect(self) -> bool:
+        return not (any(self.noise) or self.delay)
+
+    def check(self, inputs: int) -> None:
+        require_count("observation_delay", self.delay, 0, MAX_FRAMES)
+        for std in self.noise:
+            require_between("observation_noise", std)
+        if len(self.noise) not in (0, 1, inputs):
+            raise InputError(
+                f"observation_noise has {len(self.noise)} entries. Give one, or one for each of "
+                f"the student's {inputs} inputs."
+            )
