@@ -33,6 +33,8 @@ class Arena:
         starts = [env.reset(seed=_FIRST_SEED + n)[0] for env, n in zip(envs, episodes, strict=True)]
         obs, returns, running, time = np.array(starts), np.zeros(len(envs)), range(len(envs)), 0
         limit = envs[0].spec.max_episode_steps
+        if hasattr(act, "start"):  # It has memory.
+            act.start(len(envs))
         while running:
             clock = np.full((len(obs), int(self._time_feature)), 1 - time / limit)
             actions, still_running = act(np.hstack([obs, clock])), []

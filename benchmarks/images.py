@@ -1,10 +1,9 @@
-"""A CNN teacher of MinAtar's Breakout, distilled into CNNs of about 25%, 7% and 4% of its size."""
+"""A CNN teacher of a MinAtar game, distilled into CNNs of about 25%, 7% and 4% of its size."""
 
 from judge import arguments, finish
 
 import pdjax
 
-TASK = "gymnax:Breakout-MinAtar"
 TEACHER = {"hidden": (128,), "critic_hidden": (128,), "activation": "relu", "learning_rate": 1e-3}
 TEACHER |= {"num_envs": 256, "steps_per_round": 32, "batch_size": 2048, "patience": None}
 STUDENTS = ((16, 31), (8, 17), (8, 9))  # Channels, and the width of the hidden layer.
@@ -13,8 +12,9 @@ STUDENTS = ((16, 31), (8, 17), (8, 9))  # Channels, and the width of the hidden 
 def main() -> None:
     parser = arguments(__doc__, zoo=False)
     parser.add_argument("--samples", type=int, default=8_000_000, help="for the teacher")
+    parser.add_argument("--game", default="Asterix")
     args = parser.parse_args()
-    env = pdjax.make_env(TASK)
+    env = pdjax.make_env(f"gymnax:{args.game}-MinAtar")
     teacher = pdjax.train("ppo", env, max_samples=args.samples, progress=False, **TEACHER)
     print(teacher, flush=True)
     rows = []

@@ -15,6 +15,20 @@ import numpy as np
 from arena import Act, Arena
 
 
+class Remembering:
+    """A policy with memory, as an arena plays it."""
+
+    def __init__(self, policy: Any) -> None:
+        self._policy = policy
+
+    def start(self, count: int) -> None:
+        self._memory = self._policy.initial_memory((count,))
+
+    def __call__(self, obs: np.ndarray) -> np.ndarray:
+        action, self._memory = self._policy.step(obs, self._memory)
+        return action
+
+
 class Judge(Arena):
     """Plays the same seeded episodes with the teacher, the uniform policy and each student."""
 

@@ -42,6 +42,8 @@ class _Command:
     normalizer: str | None = None
     """A Stable-Baselines3 agent's VecNormalize file, if it is not beside the zip; or "none" if
     its observations were not normalised."""
+    frame_stack: int | None = None
+    """How many frames VecFrameStack gave a Stable-Baselines3 agent, if no zoo settings say."""
     bounding: Literal["clip", "scale", "tanh"] | None = None
     """How an ONNX file's real outputs become actions: as they are (clip), or with -1 and 1 at the
     task's bounds (scale), also after a tanh. By default it follows from the graph."""
@@ -82,7 +84,9 @@ class _Command:
         if source == _DEMO:
             return pdjax.demo_teacher()
         normalizer: Any = False if self.normalizer == "none" else self.normalizer
-        policy = pdjax.load(source, normalizer=normalizer, bounding=self.bounding)
+        policy = pdjax.load(
+            source, normalizer=normalizer, frame_stack=self.frame_stack, bounding=self.bounding
+        )
         if self.task is not None and isinstance(policy, pdjax.MultiTaskPolicy):
             policy = policy.for_task(self.task)
         if not source.startswith("hf://") and locate(source).resolve() in targets:

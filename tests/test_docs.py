@@ -30,6 +30,7 @@ def run(code, folder, monkeypatch):
             "shrinking",
             lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
         ),
+        ("students", lambda n: n["result"].kept > 0.97 and abs(n["action"][0]) <= 2),
         ("environments", lambda n: n["step"].reward.shape == (8,)),
         (
             "training",

@@ -3,11 +3,12 @@
 from typing import Any
 
 from pdjax.errors import InputError
+from pdjax.policy.encoders import NATURE
 from pdjax.policy.networks import CNN, MLP, Convolution
 from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.policy.spaces import Box, Space
 
-_SMALL_IMAGE, _LARGE_IMAGE = ((16, 3, 1),), ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_IMAGE = ((16, 3, 1),)
 
 
 class Reader:
@@ -35,7 +36,7 @@ def _image_fields(space: Space, convolutions: tuple[Convolution, ...] | None) ->
     channels_first = space.shape[0] < min(space.shape[1:]) and space.shape[2] > 16
     side = min(space.shape[1:] if channels_first else space.shape[:2])
     if convolutions is None:
-        convolutions = _LARGE_IMAGE if side >= 36 else _SMALL_IMAGE if side >= 3 else ()
+        convolutions = NATURE if side >= 36 else _SMALL_IMAGE if side >= 3 else ()
     for _, kernel, stride in convolutions:
         if kernel > side:
             raise InputError(f"{convolutions} leave nothing of {space} images. Use smaller ones.")

@@ -32,7 +32,8 @@ def as_distribution(head: Head, prediction: Prediction) -> Prediction:
             return prediction
         temperature = SHARPNESS * score_gap(prediction).mean() + 1e-12
         return prediction._replace(location=prediction.location / temperature)
-    mean = head.space.to_unit(head.unclipped(prediction.location))
+    # A mean far past a bound would leave the student nothing to explore.
+    mean = head.space.to_unit(head.space.flatten(prediction.action))
     std = jnp.full_like(mean, _DETERMINISTIC_STD)
     if prediction.log_std is not None:
         radius = np.broadcast_to(head.space.center_and_radius[1], mean.shape)

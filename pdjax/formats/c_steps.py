@@ -27,7 +27,7 @@ def _apply(c: Program, x: Vector, step: ir.Step) -> Vector:
             c.each(y.size, f"{y.name}[i] = {x.name}[{table}[i]];")
             return y
         case ir.History():
-            return _history(c, x, step.frames)
+            return _history(c, x, step)
         case ir.Recur():
             return _recur(c, x, step)
         case ir.OneHot():
@@ -87,11 +87,12 @@ def _one_hot(c: Program, x: Vector, step: ir.OneHot) -> Vector:
     return y
 
 
-def _history(c: Program, x: Vector, frames: int) -> Vector:
-    y, earlier = c.vector(frames * x.size), (frames - 1) * x.size
-    c.each(
-        earlier, f"{y.name}[i] = memory[{earlier}] != 0.0f ? memory[i] : {x.name}[i % {x.size}];"
-    )
+def _history(c: Program, x: Vector, step: ir.History) -> Vector:
+    y, earlier = c.vector(step.frames * x.size), (step.frames - 1) * x.size
+    past = f"{x.name}[i % {x.size}]"
+    if step.padding is not None:
+        past = c.operand("padding", step.padding if step.padding.any() else np.zeros(()))
+    c.each(earlier, f"{y.name}[i] = memory[{earlier}] != 0.0f ? memory[i] : {past};")
     c.each(x.size, f"{y.name}[{earlier} + i] = {x.name}[i];")
     c.each(earlier, f"memory[i] = {y.name}[{x.size} + i];")
     c.write(f"memory[{earlier}] = 1.0f;")

@@ -20,6 +20,7 @@ def load(
     source: PathLike,
     *,
     normalizer: PathLike | Literal[False] | None = None,
+    frame_stack: int | None = None,
     bounding: Bounding | None = None,
 ) -> Any:
     """Read a `Policy`, or a `MultiTaskPolicy` if one was saved. No code in the file is run.
@@ -31,6 +32,8 @@ def load(
         normalizer: For Stable-Baselines3: the VecNormalize file, if it is not beside the zip or
             the agent is in ONNX; or False to say that observations were not normalised. A pdjax
             file holds its own.
+        frame_stack: For Stable-Baselines3: how many frames VecFrameStack gave it, if no zoo
+            settings say. The policy then takes single frames, and stacks them in its memory.
         bounding: For ONNX that pdjax did not write: its real outputs are actions ("clip"), or
             [-1, 1] stands for the task's bounds, as they are ("scale") or after a tanh ("tanh").
             By default "scale" if the graph ends in a tanh, and otherwise "clip".
@@ -52,7 +55,7 @@ def load(
         if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
             return native.read(path)
         if start.startswith(b"PK"):
-            return sb3.read(path, normalizer)
+            return sb3.read(path, normalizer, frame_stack)
         raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
 
 

@@ -16,20 +16,21 @@ from flax import traverse_util
 from pdjax.core.config import hashable
 from pdjax.errors import InputError, require_choice
 from pdjax.formats.files import PathLike, replacing
+from pdjax.policy.encoders import Encoders
 from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Norm, Spread
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.recurrent import GATES, Recurrent
-from pdjax.policy.spaces import Box, Discrete, Group, Space
+from pdjax.policy.spaces import Box, Discrete, Group, Image, Space
 from pdjax.policy.task import Task
 from pdjax.policy.view import Sensors, View
 
 FORMAT_VERSION = 1
 METADATA_KEY = "pdjax"
 _KEPT, _ENTRY_BYTES = "_kept", 100  # The header takes about this much for each array.
-_NETWORKS = {"mlp": MLP, "cnn": CNN}
+_NETWORKS = {"mlp": MLP, "cnn": CNN, "encoders": Encoders}
 
 
 def save(policy: Policy | MultiTaskPolicy, path: PathLike) -> None:
@@ -173,7 +174,11 @@ def check_arrays(policy: Policy) -> None:
     variables, outputs = jax.eval_shape(variables_and_outputs, inputs)
     wanted = {k: x.shape for k, x in traverse_util.flatten_dict(variables, sep="/").items()}
     if policy.normalizer is not None:
-        wanted |= {f"normalizer/{k}": () if k == "limit" else (size,) for k in Normalizer._fields}
+        allowed = (), (size,), (policy.view.history, size)
+        for name, field in policy.normalizer._asdict().items():
+            wanted[f"normalizer/{name}"] = (
+                np.shape(field) if np.shape(field) in allowed else (size,)
+            )
     arrays = _named(_tree(policy))
     _require_finite(arrays)
     found = {name: array.shape for name, array in arrays.items()}
@@ -207,11 +212,12 @@ def describe_space(space: Space) -> dict[str, Any]:
     if isinstance(space, Discrete):
         return {"type": "discrete", **vars(space)}
     low, high = ([x if np.isfinite(x) else None for x in b] for b in (space.low, space.high))
-    return {"type": "box", "shape": space.shape, "low": low, "high": high}
+    kind = "image" if isinstance(space, Image) else "box"
+    return {"type": kind, "shape": space.shape, "low": low, "high": high}
 
 
 def read_space(described: dict[str, Any]) -> Space:
-    require_choice("space", described["type"], ("box", "discrete", "group"))
+    require_choice("space", described["type"], ("box", "discrete", "group", "image"))
     if described["type"] == "group":
         return Group.of({key: read_space(part) for key, part in described["parts"]})
     if described["type"] == "discrete":
@@ -222,7 +228,9 @@ def read_space(described: dict[str, Any]) -> Space:
         tuple(unbounded if x is None else float(x) for x in described[name])
         for name, unbounded in (("low", -np.inf), ("high", np.inf))
     )
-    box = Box(tuple(map(int, described["shape"])), low, high)
+    box = (Image if described["type"] == "image" else Box)(
+        tuple(map(int, described["shape"])), low, high
+    )
     if not {len(low), len(high)} <= {1, box.size}:
         raise InputError(f"its bounds do not have the shape {box.shape}.")
     return box

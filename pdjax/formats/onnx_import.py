@@ -2,10 +2,12 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from pdjax.errors import InputError
 from pdjax.formats import onnx_parsing, onnx_policy, onnx_weights, sb3_normalizer
 from pdjax.formats.native import METADATA_KEY, read_space, read_task
+from pdjax.formats.sb3_inputs import lay_out
 from pdjax.policy.heads import Bounding
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Group
@@ -19,8 +21,10 @@ def read(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | Non
     policy = onnx_policy.as_policy(program, weights, bounding)
     if not normalizer:
         return policy
-    size = policy.observation_space.size
-    return policy.replace(normalizer=sb3_normalizer.read(Path(normalizer).expanduser(), size))
+    space = policy.observation_space
+    parts: Any = dict(space.parts) if isinstance(space, Group) else {None: space}
+    inputs = lay_out(parts, set(), set(), frames=1)
+    return policy.replace(normalizer=sb3_normalizer.read(Path(normalizer).expanduser(), inputs))
 
 
 def _as_described(policy: Policy, metadata: dict[str, str]) -> Policy:

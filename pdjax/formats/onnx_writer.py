@@ -182,7 +182,8 @@ def _one_hot(g: _Graph, x: str, step: ir.OneHot) -> str:
 def _history(g: _Graph, x: str, step: ir.History) -> str:
     size = (step.frames - 1) * step.size
     first = g("Equal", g.part("memory", size, size + 1), 0.0)
-    earlier = g("Where", first, g("Tile", x, [1, step.frames - 1]), g.part("memory", 0, size))
+    past = g("Tile", x, [1, step.frames - 1]) if step.padding is None else step.padding
+    earlier = g("Where", first, past, g.part("memory", 0, size))
     frames = g("Concat", earlier, x, axis=1)
     one = g("Max", g("Cast", first, to=TensorProto.FLOAT), 1.0)  # For each row of the batch.
     g.next_memory += [g.part(frames, step.size), one]

@@ -68,6 +68,11 @@ def loads(data: bytes) -> Any:
     return read_next(io.BytesIO(data))
 
 
+def to_dict(value: Any) -> dict[Any, Any]:
+    """Of a dict, or of an OrderedDict's record."""
+    return value.items if isinstance(value, Record) else dict(value)
+
+
 def to_array(value: Any) -> np.ndarray:
     """The numbers of a recorded NumPy array or scalar, or of a plain number."""
     if not isinstance(value, Record):

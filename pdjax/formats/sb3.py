@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from pdjax.errors import require_count
 from pdjax.formats import sb3_network, sb3_normalizer
 from pdjax.formats.native import check_arrays
 from pdjax.formats.sb3_archive import Agent
 from pdjax.formats.sb3_folder import Folder
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Box
 from pdjax.policy.task import TIME_FEATURE, Task
+from pdjax.policy.view import MAX_FRAMES, View
 
 _MUJOCO = (
     "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|InvertedDoublePendulum|InvertedPendulum"
@@ -27,17 +28,16 @@ _SUCCESSORS = {
 _ANT_FORCE_INPUTS = 84
 
 
-def read(path: Path, normalizer: sb3_normalizer.Choice) -> Policy:
+def read(path: Path, normalizer: sb3_normalizer.Choice, frame_stack: int | None) -> Policy:
     agent, folder = Agent.read(path), Folder.around(path)
-    network, params, head = sb3_network.convert(agent)
-    observed = agent.space("observation_space")
-    policy = Policy(
-        params=params,
-        normalizer=sb3_normalizer.find(agent, folder, normalizer),
-        network=FeedForward(network),
-        head=head,
-        observation_space=Box(observed.shape) if isinstance(observed, Box) else observed,
-    )
+    frames = frame_stack or folder.config.get("frame_stack", 1)
+    require_count("frame_stack", frames, most=MAX_FRAMES)
+    network, params, head, inputs = sb3_network.convert(agent, frames)
+    found = sb3_normalizer.find(agent, folder, normalizer, inputs)
+    # Statistics of one frame mean that the stack came after them, and was padded with their zero.
+    padding = "mean" if found is not None and found.mean.ndim == 1 else "zeros"
+    view = View(None, frames, padding) if frames > 1 else View()
+    policy = Policy(params, found, FeedForward(network), head, inputs.space, view=view)
     check_arrays(policy)
     return policy.replace(task=_task(folder, policy))
 

@@ -51,14 +51,27 @@ class Agent:
         value = self.value(name)
         return None if value is None else pickles.to_array(value)
 
-    def space(self, name: str) -> Box | Discrete:
-        record = self.value(name)
+    def observed(self) -> dict[str | None, Any]:
+        """The record of each part of a dict, in the agent's order; or of the whole, under None."""
+        record = self.value("observation_space")
+        is_dict = record.name.endswith(".Dict")
+        return pickles.to_dict(record.state["spaces"]) if is_dict else {None: record}
+
+    def pixels(self) -> set[str | None]:
+        """The parts that Stable-Baselines3 takes for images."""
+        boxes = {k: x.state for k, x in self.observed().items() if x.name.endswith(".Box")}
+        bounds = {k: [pickles.to_array(x[b]) for b in ("low", "high")] for k, x in boxes.items()}
+        return {
+            key
+            for key, (low, high) in bounds.items()
+            if low.ndim == 3 and low.dtype == np.uint8 and (low == 0).all() and (high == 255).all()
+        }
+
+    def space(self, name: str, key: str | None = None) -> Box | Discrete:
+        record = self.value(name) if key is None else self.observed()[key]
         kind, state = record.name.rpartition(".")[2], record.state
         if kind == "Box":
-            low, high = pickles.to_array(state["low"]), pickles.to_array(state["high"])
-            if low.ndim == 3 and low.dtype == np.uint8:
-                raise InputError("it reads images, and only MlpPolicy on vectors can be imported.")
-            return Box.between(low, high)
+            return Box.between(pickles.to_array(state["low"]), pickles.to_array(state["high"]))
         if np.any(pickles.to_array(state.get("start", 0))):
             raise InputError(f"its {name} does not start at 0, which Stable-Baselines3 ignores.")
         if kind == "Discrete":
@@ -69,4 +82,4 @@ class Agent:
             return Box.between(0, 1, state["_shape"])
         if kind == "MultiBinary":
             return Discrete((2,) * min(int(pickles.to_array(state["n"])), 2**20))
-        raise InputError(f"its {name} is a {kind}, and only MlpPolicy on arrays can be imported.")
+        raise InputError(f"its {name} is a {kind}, which pdjax cannot import.")

@@ -63,8 +63,6 @@ class Folder:
                 )
                 frozen_clock = "(test_mode)" if arguments and arguments.get("test_mode") else ""
                 names.append(str(name).rpartition(".")[2] + frozen_clock)
-        if self.config.get("frame_stack", 1) != 1:
-            names.append("VecFrameStack")
         return tuple(name for name in names if not name.endswith("Monitor"))
 
 

@@ -1,5 +1,6 @@
 """A Stable-Baselines3 actor's weights and settings, as a network and a head."""
 
+import functools
 import re
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from pdjax.errors import InputError
 from pdjax.formats.sb3_archive import Agent
+from pdjax.formats.sb3_inputs import Inputs, lay_out
+from pdjax.policy.encoders import NATURE, Encoded, Encoders
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, MLP, SPREAD, Params, Spread
 from pdjax.policy.spaces import Box, Discrete
@@ -25,28 +28,34 @@ _LAYERS = {
     "TQCPolicy": ("actor.latent_pi", "actor.mu"),
 }
 _ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
+_EXTRACTORS = [
+    f"stable_baselines3.common.torch_layers.{name}"
+    for name in ("CombinedExtractor", "FlattenExtractor", "NatureCNN")
+]
 _WRAP_IT = "Rewrite its actor as a JAX function and wrap that with pdjax.from_function."
 
 
-def convert(agent: Agent) -> tuple[MLP, Params, Head]:
-    qualified = agent.value("policy_class").name
-    package, policy_class = qualified.partition(".")[0], qualified.rpartition(".")[2]
-    if package not in ("stable_baselines3", "sb3_contrib") or policy_class not in _LAYERS:
-        name = "a custom class" if package == "cloudpickle" else qualified
-        raise InputError(f"its policy is {name}; pdjax reads {', '.join(_LAYERS)}. {_WRAP_IT}")
-    options = dict(agent.value("policy_kwargs") or {})
+def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
+    policy_class, options = _policy_class(agent), dict(agent.value("policy_kwargs") or {})
     extractor = options.get("features_extractor_class")
-    if extractor and extractor.name != "stable_baselines3.common.torch_layers.FlattenExtractor":
+    if extractor and extractor.name not in _EXTRACTORS:
         raise InputError(f"it has its own features extractor. {_WRAP_IT}")
 
     unused = dict(agent.weights)
     layers = [_take_layer(unused, name) for name in _layer_names(unused, _LAYERS[policy_class])]
+    encoders = _take_encoders(unused, agent)
+    spaces = {key: agent.space("observation_space", key) for key in agent.observed()}
+    pixels = agent.pixels() if options.get("normalize_images", True) else set()
+    inputs = lay_out(spaces, agent.pixels() | encoders.keys(), pixels, frames)
+    images, layers[0]["kernel"] = _reordered(inputs, encoders, layers[0]["kernel"])
     if "MultiBinary" in agent.value("action_space").name:  # A Bernoulli logit y is the pair (0, y).
         layers[-1] = {
             name: np.stack([np.zeros_like(x), x], -1).reshape(*x.shape[:-1], -1)
             for name, x in layers[-1].items()
         }
     params: dict[str, Any] = {f"layer_{index}": layer for index, layer in enumerate(layers)}
+    for index, encoder in enumerate(encoders.values()):
+        params |= {f"image_{index}_{name}": layer for name, layer in encoder.items()}
     last_kernel = layers[-1]["kernel"]
     spread, noise = _take_spread(unused, options, last_kernel.shape)
     if spread:
@@ -57,14 +66,69 @@ def convert(agent: Agent) -> tuple[MLP, Params, Head]:
         raise InputError(
             "its weights hold NaN or infinity. Use a checkpoint from before it diverged."
         )
-    network = MLP(
+    module: Any = functools.partial(Encoders, images=images, frames=frames) if images else MLP
+    network = module(
         hidden=tuple(layer["kernel"].shape[1] for layer in layers[:-1]),
         outputs=last_kernel.shape[1],
         activation=_activation(options, "tanh" if policy_class == "ActorCriticPolicy" else "relu"),
         use_bias="bias" in layers[0],
         spread=spread,
     )
-    return network, jax.tree.map(jnp.asarray, params), _head(agent, policy_class, options, network)
+    head = _head(agent, policy_class, options, network)
+    return network, jax.tree.map(jnp.asarray, params), head, inputs
+
+
+def _policy_class(agent: Agent) -> str:
+    """The class for vectors that the agent's is, or that it only adds an extractor to."""
+    qualified = agent.value("policy_class").name
+    package, *modules, name = qualified.split(".")
+    if name in ("CnnPolicy", "MultiInputPolicy") and modules:
+        name = f"{modules[0].upper()}Policy"
+    name = name.replace("Cnn", "").replace("MultiInput", "")
+    if package not in ("stable_baselines3", "sb3_contrib") or name not in _LAYERS:
+        found = "a custom class" if package == "cloudpickle" else qualified
+        raise InputError(f"its policy is {found}; pdjax reads {', '.join(_LAYERS)}. {_WRAP_IT}")
+    return str(name)
+
+
+def _take_encoders(weights: dict[str, np.ndarray], agent: Agent) -> dict[str | None, Params]:
+    """The layers of each NatureCNN, in the order of the agent's parts."""
+    if any(name.startswith("pi_features_extractor.") for name in weights):  # The same, twice.
+        for name in [name for name in weights if name.startswith("features_extractor.")]:
+            del weights[name]
+    encoders = {}
+    for key in agent.observed():
+        ending = "features_extractor." + ("" if key is None else f"extractors.{key}.")
+        first = next((name for name in weights if name.endswith(ending + "cnn.0.weight")), None)
+        if first is None:
+            continue
+        prefix, layers = first.removesuffix("cnn.0.weight"), {}
+        for depth in range(len(NATURE)):
+            kernel, bias = (weights.pop(f"{prefix}cnn.{2 * depth}.{x}") for x in ("weight", "bias"))
+            layers[f"conv_{depth}"] = {"kernel": kernel.transpose(2, 3, 1, 0), "bias": bias}
+        dense = _take_layer(weights, f"{prefix}linear.0")
+        maps = dense["kernel"].reshape(NATURE[-1][0], -1, len(dense["bias"]))  # Channels first.
+        dense["kernel"] = maps.swapaxes(0, 1).reshape(dense["kernel"].shape)
+        encoders[key] = layers | {"dense": dense}
+    return encoders
+
+
+def _reordered(
+    inputs: Inputs, encoders: dict[str | None, Params], kernel: np.ndarray
+) -> tuple[tuple[Encoded, ...], np.ndarray]:
+    """The encoded images, and the first `kernel` for their features followed by the flat rest."""
+    images, ranks = [], []
+    for key, space, _, places in inputs.parts:
+        if key in encoders:
+            height, width, channels = space.shape
+            images.append(
+                (int(places.min()), height, width, channels, len(encoders[key]["dense"]["bias"]))
+            )
+        ranks.append(np.full(images[-1][-1], -1) if key in encoders else places.ravel())
+    order = np.argsort(np.hstack(ranks), kind="stable")
+    if len(order) != len(kernel):
+        raise InputError(f"its first layer has {len(kernel)} inputs in place of {len(order)}.")
+    return tuple(images), kernel[order]
 
 
 def _layer_names(weights: dict[str, np.ndarray], prefixes: tuple[str, ...]) -> list[str]:

@@ -15,8 +15,9 @@ from pdjax.formats.archives import MAX_MEMBER_BYTES
 from pdjax.formats.files import PathLike, read_input
 from pdjax.formats.sb3_archive import Agent
 from pdjax.formats.sb3_folder import Folder
+from pdjax.formats.sb3_inputs import Inputs, Part
 from pdjax.policy.normalizer import Normalizer
-from pdjax.policy.spaces import Box
+from pdjax.policy.spaces import Box, Discrete, Image
 
 Choice = PathLike | Literal[False] | None  # A file; none, on the user's word; or find out.
 _FIX = (
@@ -25,15 +26,22 @@ _FIX = (
 )
 
 
-def find(agent: Agent, folder: Folder, given: Choice) -> Normalizer | None:
-    space = agent.space("observation_space")
+def find(agent: Agent, folder: Folder, given: Choice, inputs: Inputs) -> Normalizer | None:
+    """VecNormalize's statistics, and the scaling of any pixels."""
+    found = _from_files(agent, folder, given, inputs)
+    if found is None and any(part.pixels for part in inputs.parts):
+        return _assembled(inputs, {}, np.inf)
+    return found
+
+
+def _from_files(agent: Agent, folder: Folder, given: Choice, inputs: Inputs) -> Normalizer | None:
     if given is False:
         return None
     if given is not None:
-        return read(Path(given).expanduser(), space.size)
+        return read(Path(given).expanduser(), inputs)
     needed = _configured(folder.config) if folder.config else None
     if needed is None:
-        needed = _left_traces(agent) if isinstance(space, Box) else False
+        needed = False if isinstance(inputs.space, Discrete) else _left_traces(agent)
     if needed is False:
         return None
 
@@ -48,8 +56,9 @@ def find(agent: Agent, folder: Folder, given: Choice) -> Normalizer | None:
                 + _FIX
             )
         return None
-    normalizer = read(files[0], space.size)
-    if not needed and normalizer is not None and not _explains_last_step(agent, normalizer):
+    normalizer = read(files[0], inputs)
+    plain = type(inputs.space) is Box and inputs.frames == 1
+    if not needed and normalizer and plain and not _explains_last_step(agent, normalizer):
         raise InputError(f"it is unclear whether {files[0]} belongs to it. {_FIX}")
     return normalizer
 
@@ -66,14 +75,17 @@ def _configured(config: dict[str, Any]) -> bool | None:
 
 def _left_traces(agent: Agent) -> bool | None:
     """What the agent's last observations show; None if they do not settle it."""
-    seen, raw = agent.array("_last_obs"), agent.array("_last_original_obs")
-    if raw is None:
-        return None if seen is None else False
+    if agent.value("_last_original_obs") is None:
+        return None if agent.value("_last_obs") is None else False
     if "buffer_size" not in agent.data:  # On-policy agents keep a raw copy only when normalising.
         return True
-    space = agent.space("observation_space")
-    assert isinstance(space, Box)
-    return True if seen is not None and _cannot_be_raw(seen, raw, space) else None
+    last = agent.value("_last_obs"), agent.value("_last_original_obs")
+    for key in agent.observed() if last[0] is not None else ():
+        space = agent.space("observation_space", key)
+        seen, raw = (pickles.to_array(x if key is None else pickles.to_dict(x)[key]) for x in last)
+        if isinstance(space, Box) and (seen.size != raw.size or _cannot_be_raw(seen, raw, space)):
+            return True
+    return None
 
 
 def _cannot_be_raw(seen: np.ndarray, raw: np.ndarray, space: Box) -> bool:
@@ -105,27 +117,60 @@ def _explains_last_step(agent: Agent, normalizer: Normalizer) -> bool:
     return bool(np.allclose(expected, seen.reshape(len(raw), -1), rtol=0.1, atol=0.1))
 
 
-def read(path: Path, size: int) -> Normalizer | None:
+def read(path: Path, inputs: Inputs) -> Normalizer | None:
     data = read_input(path, MAX_MEMBER_BYTES)
     try:
         state = pickles.loads(data).state
         if not state["norm_obs"]:
             return None
-        mean, variance, epsilon, limit = (
-            pickles.to_array(value).astype(np.float64).ravel()
-            for value in (
-                *(state["obs_rms"].state[name] for name in ("mean", "var")),
-                *(state[name] for name in ("epsilon", "clip_obs")),
-            )
+        epsilon, limit = (pickles.to_array(state[name]).item() for name in ("epsilon", "clip_obs"))
+        records = (
+            state["obs_rms"] if isinstance(state["obs_rms"], dict) else {None: state["obs_rms"]}
         )
+        moments = {
+            key: np.float64([pickles.to_array(record.state[name]) for name in ("mean", "var")])
+            for key, record in records.items()
+        }
     except Exception as error:
         raise InputError(f"{path} is not a whole VecNormalize file ({error}). {_FIX}") from None
-    if not len(mean) == len(variance) == size:
-        raise InputError(
-            f"{path} has statistics for {len(mean)} inputs, but the agent reads {size}. It belongs "
-            f"to another agent, or frames were stacked, which cannot be imported. {_FIX}"
-        )
-    if not (np.isfinite([mean, variance]).all() and np.all(variance + epsilon > 0) and limit > 0):
-        raise InputError(f"{path} holds NaN or impossible statistics. {_FIX}")
-    limit = np.minimum(limit, np.finfo(np.float32).max)
-    return Normalizer.from_float64(mean, np.sqrt(variance + epsilon), limit.item())
+    sizes = {part.key: (part.space.size, part.places.size) for part in inputs.parts}
+    for key, (mean, variance) in moments.items():
+        if mean.size not in sizes.get(key, ()):
+            raise InputError(
+                f"{path} has statistics for {mean.size} inputs, but the agent reads "
+                f"{sizes.get(key, (0,))[-1]}. It belongs to another agent, or frames were stacked "
+                f"(say so with frame_stack=, --frame-stack). {_FIX}"
+            )
+        if not (
+            np.isfinite([mean, variance]).all() and np.all(variance + epsilon > 0) and limit > 0
+        ):
+            raise InputError(f"{path} holds NaN or impossible statistics. {_FIX}")
+    return _assembled(
+        inputs, {k: (m, np.sqrt(v + epsilon)) for k, (m, v) in moments.items()}, limit
+    )
+
+
+def _assembled(inputs: Inputs, moments: dict[str | None, Any], limit: float) -> Normalizer:
+    """From each normalised part's mean and std, which are of one frame or of all of them."""
+    size, largest = inputs.space.size, np.finfo(np.float32).max
+    mean, std, limits = np.tile([[0.0], [1.0], [largest]], inputs.frames * size)
+    for part in inputs.parts:
+        if part.key in moments:
+            mean[part.places], std[part.places] = (_like(part, x) for x in moments[part.key])
+            limits[part.places] = min(limit, largest)
+        elif part.pixels:
+            std[part.places] = 255
+    whole = inputs.frames > 1 and any(
+        moments[part.key][0].size > part.space.size for part in inputs.parts if part.key in moments
+    )
+    mean, std, limits = (x.reshape(-1, size) if whole else x[:size] for x in (mean, std, limits))
+    return Normalizer.from_float64(mean, std, limits if np.ptp(limits) else limits.max())
+
+
+def _like(part: Part, values: np.ndarray) -> np.ndarray:
+    """Statistics as the agent has the part: an image's channels first, and every frame."""
+    shape, repeats = part.places.shape, part.places.size // values.size
+    if not isinstance(part.space, Image):
+        return np.tile(values.reshape(*shape[:-1], -1), repeats)
+    channels_first = values if values.shape[1:] == shape[1:] else np.moveaxis(values, -1, 0)
+    return np.tile(channels_first, (repeats, 1, 1))

@@ -16,6 +16,7 @@ from pdjax.formats.int8 import Grid, Scales
 from pdjax.formats.layout import Field, fields, seen_places
 from pdjax.formats.native import check_arrays
 from pdjax.formats.onnx_policy import OnnxNetwork
+from pdjax.policy.encoders import NATURE, Encoders
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Params
 from pdjax.policy.policy import Policy
@@ -124,6 +125,7 @@ class History:
 
     frames: int
     size: int
+    padding: np.ndarray | None  # All the earlier frames at an episode's start; None for its first.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,10 +159,10 @@ def require_exportable(policy: Policy) -> MLP:
     """The policy's built-in network, once it is known to be sound."""
     network = policy.network
     module = network.module if isinstance(network, FeedForward | Recurrent) else None
-    if not isinstance(module, MLP) or type(module) not in (MLP, CNN):
+    if not isinstance(module, MLP) or type(module) not in (MLP, CNN, Encoders):
         part = _FOREIGN.get(type(network), f"the Flax module {type(module or network).__name__}")
         raise InputError(
-            f"This policy's network is {part}, and only pdjax's MLP and CNN can be exported. "
+            f"This policy's network is {part}, and only built-in networks can be exported. "
             "Distil it into a built-in network and export that."
         )
     require_choice("activation", module.activation, ACTIVATIONS)
@@ -184,17 +186,26 @@ def lower(policy: Policy, grid: Grid) -> list[Step]:
     if any(isinstance(field.space, Discrete) for field in parts):
         steps.append(OneHot(parts))
     if frames > 1:
-        steps.append(History(frames, size))
+        past = policy.padding
+        steps.append(
+            History(frames, size, None if past is None else _spread(past, frames - 1, size))
+        )
     if policy.normalizer is not None:
-        *terms, limit = map(np.asarray, policy.normalizer)
-        steps += [Affine(*(np.tile(term, frames) for term in terms)), Clip(-limit, limit)]
+        *terms, limit = (_spread(field, frames, size) for field in policy.normalizer)
+        steps += [Affine(*terms), Clip(-limit, limit)]
     if isinstance(network := policy.network, Recurrent):
         layers = (_dense(params[name], grid.get(name)) for name in (FROM_INPUT, FROM_STATE))
         steps.append(Recur(network.cell, network.units, policy.history_size, *layers))
     if isinstance(module, CNN):
         steps += _image_steps(module, params, frames * size, grid)
+    if isinstance(module, Encoders):
+        steps += _encoder_steps(module, params, frames * size, grid)
     used_outputs = policy.action_space.size * policy.head.quantiles  # The rest is the spread.
     return [*steps, *_dense_steps(module, params, used_outputs, grid), *_head_steps(policy.head)]
+
+
+def _spread(values: ArrayLike, frames: int, size: int) -> np.ndarray:
+    return np.broadcast_to(np.asarray(values, np.float32), (frames, size)).ravel()
 
 
 def _dense(layer: Params, scales: Scales | None, outputs: int | None = None) -> Dense:
@@ -221,6 +232,29 @@ def _image_steps(module: CNN, params: Params, size: int, grid: Grid) -> list[Ste
         steps += [convolution, Activation(module.activation)]
         image = convolution.result
     return [Leading(pixels, steps)] if steps and pixels < size else steps
+
+
+def _encoder_steps(module: Encoders, params: Params, size: int, grid: Grid) -> Iterator[Step]:
+    """From the last image to the first, each is moved to the front and encoded there."""
+    (images, rest), encoded = module.places(size), 0
+    yield Gather(np.hstack([*(places.ravel() for places in images[::-1]), rest]))
+    for index in reversed(range(len(images))):
+        shape, pixels, steps = images[index].shape, images[index].size, list[Step]()
+        if encoded:
+            order = np.arange(size)
+            yield Gather(
+                np.r_[order[encoded : encoded + pixels], order[:encoded], order[encoded + pixels :]]
+            )
+        for depth, (_, side, stride) in enumerate(NATURE):
+            name = f"image_{index}_conv_{depth}"
+            convolution = Convolution(
+                _dense(params[name], grid.get(name)), shape, False, side, stride
+            )
+            steps, shape = [*steps, convolution, Activation("relu")], convolution.result
+        name, features = f"image_{index}_dense", module.images[index][-1]
+        steps += [_dense(params[name], grid.get(name)), Activation("relu")]
+        yield from [Leading(pixels, steps)] if pixels < size else steps
+        size, encoded = size - pixels + features, encoded + features
 
 
 def _dense_steps(module: MLP, params: Params, outputs: int, grid: Grid) -> Iterator[Step]:

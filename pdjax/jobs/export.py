@@ -1,6 +1,7 @@
 """`export`: write a policy as ONNX or C, once that is known to act as the policy does."""
 
 import contextlib
+import dataclasses
 import math
 import os
 from pathlib import Path
@@ -26,7 +27,6 @@ from pdjax.jobs.progress import Progress
 from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.policy import Policy
-from pdjax.policy.view import View
 
 
 class _Built(NamedTuple):
@@ -97,7 +97,7 @@ def export(
 
     written, obs = exported, pack(original.observation_space, given.obs)
     if inputs == "student":
-        whole_view = View(history=original.view.history)
+        whole_view = dataclasses.replace(original.view, selection=None)
         written = exported.replace(observation_space=original.seen_space, view=whole_view)
         obs = np.ascontiguousarray(obs[:, seen_places(original)])
     memory = np.asarray(given.memory, np.float32).reshape(len(obs), memory_size(original))

@@ -37,7 +37,8 @@ def observations(policy: Policy, env: Env | None, seed: int, stopwatch: Stopwatc
         rng = np.random.default_rng(seed)
         values = rng.standard_normal((_ENVS * _steps(space), space.size), np.float32)
         if policy.normalizer is not None:
-            mean, scale = np.asarray(policy.normalizer.mean), np.asarray(policy.normalizer.scale)
+            shape = policy.view.history, len(seen)
+            mean, scale = (np.broadcast_to(x, shape)[-1] for x in policy.normalizer[:2])
             values[:, seen] = mean + values[:, seen] / np.where(scale == 0, 1, scale)
         obs = _drawn(space, values, rng)
         return Given(obs, np.asarray(_memories(policy, obs)) if policy.has_memory else ())

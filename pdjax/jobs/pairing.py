@@ -14,7 +14,7 @@ from pdjax.formats.loading import load
 from pdjax.formats.onnx_policy import fitted
 from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import ActionSpace, Box, Group, Space
+from pdjax.policy.spaces import ActionSpace, Box, Group, Image, Space
 from pdjax.policy.task import TIME_FEATURE, Task
 
 PolicyLike = Policy | PathLike
@@ -105,12 +105,18 @@ def _check_fit(policy: Policy, env: Env) -> None:
     fix = "Use the task, version and wrappers that it was trained with."
     if policy.task and policy.task.differs_from(env.task):
         fix = f"It was trained on {policy.task}; leave out env (--env) to use that."
+    frames, left = divmod(policy.observation_space.size, env.observation_space.size)
+    if frames > 1 and not left:
+        fix += f" If it read stacked frames, load it with frame_stack={frames} (--frame-stack)."
     raise InputError(f"The policy {clash}. {fix}")
 
 
 def _can_read(read: Space, given: Space) -> bool:
     if isinstance(read, Group) and isinstance(given, Group):
-        return set(read.parts) <= set(given.parts)
+        parts = dict(given.parts)
+        return all(key in parts and _can_read(part, parts[key]) for key, part in read.parts)
+    if isinstance(read, Image) and isinstance(given, Box):
+        return given.shape in read.layouts
     return read == given
 
 

@@ -8,7 +8,10 @@ from jax import Array
 
 
 class Normalizer(NamedTuple):
-    """`clip((x - mean) * scale + offset, -limit, limit)` over flat inputs."""
+    """`clip((x - mean) * scale + offset, -limit, limit)` over flat inputs.
+
+    A field has one value, one for each input, or a row of those for each frame of a history.
+    """
 
     mean: Array
     scale: Array
@@ -16,15 +19,15 @@ class Normalizer(NamedTuple):
     limit: Array
 
     @classmethod
-    def from_float64(cls, mean: np.ndarray, std: np.ndarray, limit: float) -> Self:
+    def from_float64(cls, mean: np.ndarray, std: np.ndarray, limit: float | np.ndarray) -> Self:
         """`offset` keeps what float32 rounds off the mean, which a tiny std would magnify."""
         rounded = mean.astype(np.float32)
         fields = (rounded, 1 / std, (rounded - mean) / std, limit)
         return cls(*(jnp.asarray(np.asarray(field, np.float32)) for field in fields))
 
     def __call__(self, inputs: Array) -> Array:
-        mean, scale, offset = (jnp.broadcast_to(field, inputs.shape) for field in self[:3])
-        return jnp.clip((inputs - mean) * scale + offset, -self.limit, self.limit)
+        mean, scale, offset, limit = (jnp.broadcast_to(field, inputs.shape) for field in self)
+        return jnp.clip((inputs - mean) * scale + offset, -limit, limit)
 
 
 class Moments(NamedTuple):

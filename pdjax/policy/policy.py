@@ -45,6 +45,13 @@ class Policy(struct.PyTreeNode):
         return stack_memory_size(self.view.history, self.seen_space.size)
 
     @property
+    def padding(self) -> Any:
+        """The frame that stands for the time before an episode; None for its first."""
+        if self.view.padding == "mean" and self.normalizer is not None:
+            return self.normalizer.mean
+        return None if self.view.padding == "first" else np.zeros((), np.float32)
+
+    @property
     def has_memory(self) -> bool:
         return bool(jax.tree.leaves(self.initial_memory()))
 
@@ -92,7 +99,7 @@ class Policy(struct.PyTreeNode):
         inputs, earlier = self.view.frame(self.observation_space, flat), None
         if self.history_size:
             earlier, memory = jnp.split(memory, [self.history_size], -1)
-            inputs, earlier = stack_frames(inputs, earlier)
+            inputs, earlier = stack_frames(inputs, earlier, self.padding)
         if self.normalizer is not None:
             inputs = self.normalizer(inputs)
         return (

@@ -93,6 +93,20 @@ class Box:
 
 
 @dataclasses.dataclass(frozen=True)
+class Image(Box):
+    """Of shape (height, width, channels). It also reads images whose channels come first."""
+
+    @property
+    def layouts(self) -> tuple[Shape, Shape]:
+        return self.shape, (self.shape[2], *self.shape[:2])
+
+    def flatten(self, value: Observation) -> Array:
+        value = jnp.asarray(value)
+        moved = value.shape[-3:] == self.layouts[1] != self.shape
+        return super().flatten(jnp.moveaxis(value, -3, -1) if moved else value)
+
+
+@dataclasses.dataclass(frozen=True)
 class Discrete:
     """One choice among `count`, numbered from `start`; or, for a tuple, one choice per entry."""
 

@@ -20,13 +20,15 @@ class View:
 
     selection: tuple[int | str, ...] | None = None  # Flat indices of an array, or keys of a dict.
     history: int = 1  # Frames, the current one included, oldest first.
+    padding: str = "first"  # Before an episode: "first" (frame), "zeros" or (normaliser's) "mean".
 
     @classmethod
-    def of(cls, space: Space, selection: Any, history: int) -> "View":
+    def of(cls, space: Space, selection: Any, history: int, padding: str = "first") -> "View":
         """A checked view of `space`. Negative indices count from the end."""
         require_count("history", history, most=MAX_FRAMES)
+        require_choice("padding", padding, ("first", "zeros", "mean"))
         if selection is None:
-            return cls(None, int(history))
+            return cls(None, int(history), padding)
         chosen = selection if isinstance(selection, tuple | list) else (selection,)
         if isinstance(space, Group):
             keys = {str(key): key for key, _ in space.parts}
@@ -45,7 +47,7 @@ class View:
             raise InputError(f"{space} observations have no parts. Leave student_obs out.")
         if not chosen or len(set(chosen)) < len(chosen):
             raise InputError(f"student_obs {'repeats an entry' if chosen else 'is empty'}. {valid}")
-        return cls(tuple(chosen), int(history))
+        return cls(tuple(chosen), int(history), padding)
 
     def space(self, whole: Space) -> Space:
         """Of one frame."""
@@ -73,15 +75,14 @@ def stack_memory_size(frames: int, size: int) -> int:
     return (frames - 1) * size + 1 if frames > 1 else 0
 
 
-def stack_frames(frame: Array, memory: Array) -> tuple[Array, Array]:
-    """`[..., frames, size]`, and the next memory. An episode's first frame stands for its past."""
+def stack_frames(frame: Array, memory: Array, padding: Any = None) -> tuple[Array, Array]:
+    """`[..., frames, size]`, and the next memory. `padding`, or the first frame, is the past."""
     if not memory.shape[-1]:
         return frame[..., None, :], memory
     batch, current = frame.shape[:-1], frame[..., None, :]
+    past = current if padding is None else jnp.broadcast_to(padding, current.shape)
     earlier = memory[..., :-1].reshape(*batch, -1, frame.shape[-1])
-    frames = jnp.concatenate(
-        [jnp.where(memory[..., -1:, None] != 0, earlier, current), current], -2
-    )
+    frames = jnp.concatenate([jnp.where(memory[..., -1:, None] != 0, earlier, past), current], -2)
     kept = frames[..., 1:, :].reshape(*batch, -1)
     return frames, jnp.concatenate([kept, jnp.ones_like(memory[..., -1:])], -1)
 
