@@ -8,6 +8,7 @@ import pytest
 import pdjax
 from pdjax.envs import gymnasium_tasks
 from pdjax.envs.mujoco_tasks import RULES
+from pdjax.jobs.stopwatch import _options
 
 NEVER_END = ("HalfCheetah", "Swimmer")
 WITH_OPTIONS = [
@@ -96,7 +97,8 @@ def test_mjx_steps_match_gymnasium(task):
     before, action, obs, reward, terminated = jax.tree.map(lambda *x: np.stack(x), *rows)
     keys, time = jax.random.split(jax.random.key(0), len(rows)), np.zeros(len(rows), "i4")
     state = pdjax.envs.base.EnvState(np.float32(obs), before, keys, time)
-    _, step = jax.jit(env.advance)(state, action, time == 0)
+    lowered = jax.jit(env.advance).lower(state, action, time == 0)
+    _, step = lowered.compile(_options(runs_once=True))(state, action, time == 0)
 
     error = (np.abs(step.final_obs - obs) / (1 + np.abs(obs))).max(1)
     if task.startswith(

@@ -30,8 +30,8 @@ class _Randomized:
     def reset(self, key: Array) -> _Episode:
         model_key, start_key = jax.random.split(key)
         models, axes = self._randomizer(self._env.mjx_model, model_key[None])
-        leaves, structure = jax.tree.flatten(models)
-        pairs = zip(leaves, structure.flatten_up_to(axes), strict=True)
+        structure: Any = jax.tree.structure(models)
+        pairs = zip(jax.tree.leaves(models), structure.flatten_up_to(axes), strict=True)
         fields = [None if axis is None else leaf.take(0, axis) for leaf, axis in pairs]
         return _Episode(self._with(fields).reset(start_key), fields)
 
@@ -44,7 +44,7 @@ class _Randomized:
             leaf if field is None else field for leaf, field in zip(leaves, fields, strict=True)
         ]
         env = copy.copy(self._env)
-        env._mjx_model = structure.unflatten(drawn)  # Where Playground's own wrapper puts it.
+        env._mjx_model = jax.tree.unflatten(structure, drawn)  # As Playground's wrapper does.
         return env
 
     def __getattr__(self, name: str) -> Any:

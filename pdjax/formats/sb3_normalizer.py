@@ -128,7 +128,7 @@ def read(path: Path, inputs: Inputs) -> Normalizer | None:
             state["obs_rms"] if isinstance(state["obs_rms"], dict) else {None: state["obs_rms"]}
         )
         moments = {
-            key: np.float64([pickles.to_array(record.state[name]) for name in ("mean", "var")])
+            key: np.array([pickles.to_array(record.state[name]) for name in ("mean", "var")], float)
             for key, record in records.items()
         }
     except Exception as error:

@@ -115,7 +115,7 @@ def distill(
         else:
             assert recorded is not None
             comparison = measure_against_dataset(
-                court and court.env, student, recorded, episodes, seed, stopwatch
+                court.env if court else None, student, recorded, episodes, seed, stopwatch
             )
         found, short = None, diagnose and comparison.kept < diagnosis.SHORT and not run.diverged
         if short and parts is None and isinstance(config, SupervisedConfig):

@@ -84,9 +84,9 @@ def distill_tasks(
     policies, built = {k: x[0][0] for k, x in pairs.items()}, {k: x[1] for k, x in pairs.items()}
     recipe = jax.tree_util.Partial(multi_task_distillation, policies, built, config)
     recipe()  # Refuses what the method cannot do.
-    with contextlib.ExitStack() as stack:
-        for closing in (*map(contextlib.closing, built.values()), progress):
-            stack.enter_context(closing)
+    with contextlib.ExitStack() as stack, progress:
+        for env in built.values():
+            stack.callback(env.close)
         courts = {name: judges.Court(env, seed, stopwatch) for name, env in built.items()}
         each = {name: judges.against_teachers(courts[name], [policies[name]]) for name in built}
         run = Run(recipe, config, seed, stopwatch, progress, callback, tasks=len(built))
