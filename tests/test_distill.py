@@ -22,7 +22,7 @@ SINE = pdjax.from_function(lambda obs: jnp.sin(2 * obs[:1]), PAYS_FOR_SINE)
 
 
 def distill_sine(**options):
-    return pdjax.distill(SINE, PAYS_FOR_SINE, progress=False, **QUICK | options)
+    return pdjax.distill(SINE, PAYS_FOR_SINE, diagnose=False, progress=False, **QUICK | options)
 
 
 def test_a_saved_student_matches_its_teacher_in_gymnasium_itself(tmp_path):

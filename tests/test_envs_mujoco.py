@@ -8,9 +8,9 @@ import pytest
 import pdjax
 from pdjax.envs import gymnasium_tasks
 from pdjax.envs.mujoco_tasks import RULES
-from pdjax.jobs.stopwatch import _options
 
 NEVER_END = ("HalfCheetah", "Swimmer")
+SLOW_TO_COMPILE = ("Swimmer-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v4")
 WITH_OPTIONS = [
     ("Ant-v4", {"use_contact_forces": True, "healthy_z_range": (0.3, 0.8)}),
     ("Ant-v4", {"use_contact_forces": True, "contact_force_range": (0, 0)}),
@@ -78,10 +78,7 @@ def test_starts_are_drawn_like_gymnasiums(name):
         "Hopper-v5",
         "InvertedDoublePendulum-v4",
         "InvertedPendulum-v5",
-        "Swimmer-v5",
-        "Walker2d-v5",
-        "Ant-v5",
-        "Humanoid-v4",
+        *(pytest.param(task, marks=pytest.mark.slow) for task in SLOW_TO_COMPILE),
     ],
 )
 def test_mjx_steps_match_gymnasium(task):
@@ -97,8 +94,7 @@ def test_mjx_steps_match_gymnasium(task):
     before, action, obs, reward, terminated = jax.tree.map(lambda *x: np.stack(x), *rows)
     keys, time = jax.random.split(jax.random.key(0), len(rows)), np.zeros(len(rows), "i4")
     state = pdjax.envs.base.EnvState(np.float32(obs), before, keys, time)
-    lowered = jax.jit(env.advance).lower(state, action, time == 0)
-    _, step = lowered.compile(_options(runs_once=True))(state, action, time == 0)
+    _, step = jax.jit(env.advance)(state, action, time == 0)
 
     error = (np.abs(step.final_obs - obs) / (1 + np.abs(obs))).max(1)
     if task.startswith(

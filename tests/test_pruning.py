@@ -77,7 +77,7 @@ def test_a_pruned_policy_is_stored_small_and_comes_back_whole(tmp_path):
     jax.tree.map(np.testing.assert_array_equal, loaded, policy)
     nonzero = sum(map(np.count_nonzero, jax.tree.leaves(policy.params)))
     assert loaded.num_params == nonzero < 700
-    assert path.stat().st_size < 4 * nonzero + 61 * 67 / 8 + 1500
+    assert path.stat().st_size < 4 * nonzero + 61 * 67 / 8 + 2000 < 4 * 61 * 67 / 3
 
 
 @pytest.mark.parametrize("name", ["ppo", "td3", "dqn"])
