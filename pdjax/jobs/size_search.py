@@ -1,7 +1,6 @@
 """The search for the smallest student: prune each starting network for as long as it passes."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,6 +27,7 @@ from pdjax.policy.view import View
 
 Hidden = tuple[int, ...]
 _DEEP = (24, 24, 24), (48, 48, 48), (96, 96, 96)  # The first that can pass at all is pruned.
+_WIDTHS = range(4, 257)
 _HEADROOM = 3  # A network prunes best from about this many times its final size.
 _FIRST_RATIO, _FINEST_RATIO = 0.5, 0.93  # A trial's size, as a share of its parent's.
 _UNDERCUT = 0.9  # Another depth has to pass at this share of the smallest size so far.
@@ -92,8 +92,9 @@ class SizeSearch:
             smallest = self._smallest()
             size = smallest.policy.num_params if smallest else self._budget.max_params
             if size < self._full_size(hidden):
-                widths = ((width,) * depth for width in itertools.count(4))
-                fitting = next(w for w in widths if self._full_size(w) >= _HEADROOM * size)
+                shapes = [(width,) * depth for width in _WIDTHS]
+                roomy = (shape for shape in shapes if self._full_size(shape) >= _HEADROOM * size)
+                fitting = next(roomy, shapes[-1])
                 if depth < len(hidden) or fitting[0] < 0.8 * hidden[0]:
                     self._descend(fitting)
 
