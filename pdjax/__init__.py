@@ -32,10 +32,12 @@ if TYPE_CHECKING:
     from pdjax.jobs.results import Comparison, DistillResult, Evaluation, Stage, TrainResult
     from pdjax.jobs.shrink import shrink
     from pdjax.jobs.shrink_result import ShrinkResult, Trial
+    from pdjax.jobs.team_pairing import seat
     from pdjax.jobs.train import train
     from pdjax.policy.multi_task import MultiTaskPolicy
     from pdjax.policy.networks import CNN, MLP
     from pdjax.policy.policy import Policy
+    from pdjax.policy.team import Team
     from pdjax.policy.wrap import from_function
     from pdjax.rl.config import (
         DDPGConfig,
@@ -78,6 +80,7 @@ _MODULES = {
     "Stage": "jobs.results",
     "SupervisedConfig": "distillation.config",
     "TD3Config": "rl.config",
+    "Team": "policy.team",
     "TrainResult": "jobs.results",
     "TrainingError": "errors",
     "Trial": "jobs.shrink_result",
@@ -102,6 +105,7 @@ _MODULES = {
     "save": "formats.native",
     "save_dataset": "formats.datasets",
     "scale_by_soap": "core.soap",
+    "seat": "jobs.team_pairing",
     "shrink": "jobs.shrink",
     "supervised_distillation": "distillation.supervised",
     "train": "jobs.train",

@@ -1,6 +1,6 @@
 """Acting in an environment: for a number of steps, or for whole episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -8,18 +8,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdjax.core.sensors import empty_delay_line, sense
-from pdjax.envs.base import Env, EnvState, Step, select
+from pdjax.envs.base import Env, EnvState, Step, only, select
+from pdjax.envs.team_env import TeamEnv
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Observation
+from pdjax.policy.team import Team
 
 
 class Actor(NamedTuple):
     """Whatever chooses a batch of actions: one policy, or several sharing the controls."""
 
-    act: Callable[
-        [Array, Observation, Memory], tuple[Array, Memory, Any]
-    ]  # Key first; extras last.
+    act: Callable[[Array, Observation, Memory], tuple[Any, Memory, Any]]  # Key first; extras last.
     initial_memory: Memory
 
 
@@ -42,7 +42,7 @@ class Trajectory(NamedTuple):
     """Time-major arrays, `[steps, environments, ...]`."""
 
     obs: Observation
-    action: Array
+    action: Any
     step: Step
     extras: Any
 
@@ -60,8 +60,22 @@ def rows(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
-def policy_actor(policy: Policy, count: int, deterministic: bool = True) -> Actor:
+def team_actor(actors: Mapping[str, Actor]) -> Actor:
+    """Each agent's actor on its own observations. All that it gives is in dicts by agent."""
+
+    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Any, Memory, Any]:
+        keys = dict(zip(sorted(actors), jax.random.split(key, len(actors)), strict=True))
+        given = {name: x.act(keys[name], obs[name], memories[name]) for name, x in actors.items()}
+        action, memory, extras = ({k: x[part] for k, x in given.items()} for part in range(3))
+        return action, memory, extras
+
+    return Actor(act, {name: actor.initial_memory for name, actor in actors.items()})
+
+
+def policy_actor(policy: Policy | Team, count: int, deterministic: bool = True) -> Actor:
     """The policy behind its sensors. The extras are what it was given."""
+    if isinstance(policy, Team):
+        return team_actor({k: policy_actor(x, count, deterministic) for k, x in policy.items()})
 
     def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, Given]:
         obs, delay_line = sense(key, policy, obs, memories[0])
@@ -87,7 +101,13 @@ def unroll(
 
 
 def rollout(
-    key: Array, policy: Policy, env: Env, *, steps: int, num_envs: int, deterministic: bool = True
+    key: Array,
+    policy: Policy | Team,
+    env: Env,
+    *,
+    steps: int,
+    num_envs: int,
+    deterministic: bool = True,
 ) -> Trajectory:
     """Run `policy` from fresh starts in `num_envs` environments, resetting those that end."""
     start_key, act_key = jax.random.split(key)
@@ -110,13 +130,15 @@ def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Arra
         action, memory, _ = actor.act(jax.random.fold_in(key, time), state.env.obs, state.memory)
         env_state, step = env.advance(state.env, action, active)
         totals = Episodes(
-            totals.returns + jnp.where(active, step.reward, 0),
+            jax.tree.map(jnp.add, totals.returns, only(active, step.reward)),
             totals.lengths + active,
             totals.faulty | (active & step.faulty),
         )
         return time + 1, RolloutState(env_state, memory, state.ended | step.done), totals
 
     zeros = Episodes(*(jnp.zeros(len(starts), dtype) for dtype in (jnp.float32, jnp.int32, bool)))
+    if isinstance(env, TeamEnv):
+        zeros = zeros._replace(returns=dict.fromkeys(env.agents, zeros.returns))
     state = RolloutState(env.reset(starts), actor.initial_memory, ~wanted)
     _, state, totals = jax.lax.while_loop(
         lambda carry: ~carry[1].ended.all(), one_step, (jnp.int32(0), state, zeros)

@@ -30,7 +30,7 @@ class Step(NamedTuple):
     """What one step of a batch gave."""
 
     final_obs: Observation  # Where the action led, before any reset.
-    reward: Array
+    reward: Any  # An array, or for a team, a dict of them.
     terminated: Array
     truncated: Array
     faulty: Array  # A NaN or infinity went in or came out. Truncates, with zero reward.
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 
     inner: Any
     obs: Observation
-    reward: Array
+    reward: Any
     terminated: Array
     truncated: Array | bool = False
 
@@ -57,6 +57,11 @@ def select(mask: Array, chosen: Any, other: Any) -> Any:
         chosen,
         other,
     )
+
+
+def only(mask: Array, tree: Any) -> Any:
+    """`tree`, with zeros where a mask over its leading axes does not hold."""
+    return select(mask, tree, jax.tree.map(jnp.zeros_like, tree))
 
 
 def finite_rows(tree: Any) -> Array:
@@ -98,7 +103,7 @@ class Env(abc.ABC):
         """The engine's state and the observations for one fresh episode per key."""
 
     @abc.abstractmethod
-    def _advance(self, state: EnvState, action: Array, active: Array) -> Outcome:
+    def _advance(self, state: EnvState, action: Any, active: Array) -> Outcome:
         """One step with no reset. Rows that are not `active` may be skipped."""
 
     def _restart(self, inner: Any, keys: Array, mask: Array) -> tuple[Any, Observation]:
@@ -118,17 +123,17 @@ class Env(abc.ABC):
         owed = jnp.zeros(len(keys), jnp.float32) if self.reward_delay > 1 else None
         return EnvState(self._observe(obs, time), _strongly_typed(inner), keys, time, owed)
 
-    def advance(self, state: EnvState, action: Array, active: Array) -> tuple[EnvState, Step]:
+    def advance(self, state: EnvState, action: Any, active: Array) -> tuple[EnvState, Step]:
         """Step without resetting. What comes back for a row that is not `active` is undefined."""
         usable = finite_rows(action)
         with jax.default_matmul_precision("highest"):
-            outcome = self._advance(state, select(usable, action, jnp.zeros_like(action)), active)
+            outcome = self._advance(state, only(usable, action), active)
         time = state.time + 1
         obs = self._observe(outcome.obs, time)
         faulty = ~(usable & finite_rows((state.obs, obs, outcome.reward)))
         step = Step(
             final_obs=obs,
-            reward=jnp.where(faulty, 0, outcome.reward).astype(jnp.float32),
+            reward=jax.tree.map(lambda x: x.astype(jnp.float32), only(~faulty, outcome.reward)),
             terminated=outcome.terminated.astype(bool) & ~faulty,
             truncated=(time >= self.max_episode_steps) | outcome.truncated | faulty,
             faulty=faulty,
@@ -140,9 +145,9 @@ class Env(abc.ABC):
             step, owed = step._replace(reward=paid), owed - paid
         return EnvState(obs, _strongly_typed(outcome.inner), state.keys, time, owed), step
 
-    def step(self, state: EnvState, action: Array) -> tuple[EnvState, Step]:
+    def step(self, state: EnvState, action: Any) -> tuple[EnvState, Step]:
         """Step, and give each episode that ends a fresh start."""
-        state, step = self.advance(state, action, jnp.ones(len(action), bool))
+        state, step = self.advance(state, action, jnp.ones(len(state.time), bool))
         return self.restart(state, step.done), step
 
     def restart(self, state: EnvState, mask: Array) -> EnvState:

@@ -1,5 +1,6 @@
 """pdjax's own small tasks, each made to show what one method is for."""
 
+import inspect
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from pdjax.envs.base import Env, EnvState, Outcome
+from pdjax.envs.particle_tasks import OneBox, PredatorPrey, Reach, TwoBoxes
 from pdjax.errors import InputError, require_choice
 from pdjax.policy.spaces import Box, Discrete, Observation
 
@@ -72,14 +74,17 @@ class PointMass(Env):
         return Outcome(obs, obs, reward, jnp.zeros(len(obs), bool))
 
 
-_TASKS: dict[str, Any] = {"Grid": Grid, "PointMass": PointMass}
+_TASKS: dict[str, Any] = {
+    task.__name__: task for task in (Grid, PointMass, Reach, PredatorPrey, OneBox, TwoBoxes)
+}
 
 
 def small_task(name: str, /, max_episode_steps: int | None = None, **kwargs: Any) -> Env:
     require_choice("pdjax task", name, _TASKS)
-    if kwargs:
-        raise InputError(f"pdjax:{name} takes only max_episode_steps, not {kwargs}.")
-    env: Env = _TASKS[name]()
+    taken = [*inspect.signature(_TASKS[name]).parameters, "max_episode_steps"]
+    if kwargs.keys() - taken:
+        raise InputError(f"pdjax:{name} takes only {', '.join(taken)}, not {kwargs}.")
+    env: Env = _TASKS[name](**kwargs)
     env.name = f"pdjax:{name}"
     env.max_episode_steps = max_episode_steps or env.max_episode_steps
     return env

@@ -25,39 +25,51 @@ from pdjax.policy.policy import Policy
 from pdjax.policy.recurrent import GATES, Recurrent
 from pdjax.policy.spaces import Box, Discrete, Group, Image, Space
 from pdjax.policy.task import Task
+from pdjax.policy.team import Team
 from pdjax.policy.view import Sensors, View
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Only teams need it. Other files say 1, so that more releases read them.
+Saved = Policy | MultiTaskPolicy | Team
 METADATA_KEY = "pdjax"
 _KEPT, _ENTRY_BYTES = "_kept", 100  # The header takes about this much for each array.
 _NETWORKS = {"mlp": MLP, "cnn": CNN, "encoders": Encoders}
 
 
-def save(policy: Policy | MultiTaskPolicy, path: PathLike) -> None:
+def save(policy: Saved, path: PathLike) -> None:
     """Write `policy` atomically: a failure leaves an existing file as it was."""
     data = file_bytes(policy)
     with replacing(path) as scratch:
         scratch.write_bytes(data)
 
 
-def file_bytes(policy: Policy | MultiTaskPolicy) -> bytes:
+def file_bytes(policy: Saved) -> bytes:
     if isinstance(policy, MultiTaskPolicy):
         description = {"tasks": [[name, _describe(own)] for name, own in policy.own.items()]}
         tasks = {str(index): _tree(own) for index, own in enumerate(policy.own.values())}
         tree = {"shared": policy.shared, "tasks": tasks}
+    elif isinstance(policy, Team):
+        description, tree = _team_parts(policy)
     elif isinstance(policy, Policy):
         description, tree = _describe(policy), _tree(policy)
     else:
         raise InputError(
-            f"save takes a Policy, such as result.policy, not {type(policy).__name__}."
+            f"save takes a Policy, such as result.policy, or a Team, not {type(policy).__name__}."
         )
     arrays = {name: np.array(x, np.float32, order="C") for name, x in _named(tree).items()}
     _require_finite(arrays)
     if isinstance(policy, Policy) and policy.is_pruned and "conv_0" not in policy.params:
         arrays = _packed(arrays)
-    versioned = {"version": FORMAT_VERSION, **description}
+    versioned = {"version": FORMAT_VERSION if isinstance(policy, Team) else 1, **description}
     text = json.dumps(versioned, default=np.generic.item, allow_nan=False)
     return safetensors.numpy.save(arrays, {METADATA_KEY: text})
+
+
+def _team_parts(team: Team) -> tuple[dict[str, Any], dict[str, Any]]:
+    description: dict[str, Any] = {"team": [[name, _describe(x)] for name, x in team.items()]}
+    tree = {"team": {str(index): _tree(policy) for index, policy in enumerate(team.values())}}
+    if team.worker is not None:
+        description["worker"], tree["worker"] = _describe(team.worker), _tree(team.worker)
+    return description, tree
 
 
 def _describe(policy: Policy) -> dict[str, Any]:
@@ -105,19 +117,24 @@ def _unpacked(arrays: dict[str, np.ndarray], sizes: list[int]) -> dict[str, np.n
     return arrays
 
 
-def read(path: Path) -> Policy | MultiTaskPolicy:
+def read(path: Path) -> Saved:
     with safetensors.safe_open(path, "numpy") as file:
         text = (file.metadata() or {}).get(METADATA_KEY)
         if text is None:
             raise InputError("it holds tensors, but pdjax did not save it. Use pdjax.save.")
         description = json.loads(text)
-        if description["version"] != FORMAT_VERSION:
+        if description["version"] not in range(1, FORMAT_VERSION + 1):
             raise InputError(needs_upgrade(description["version"], FORMAT_VERSION))
         arrays = file.get_tensors()
+    if "team" in description:
+        members = {
+            str(name): _checked(described, _under(f"team/{index}/", arrays))
+            for index, (name, described) in enumerate(description["team"])
+        }
+        worker = description.get("worker")
+        return Team(members, worker and _checked(worker, _under("worker/", arrays)))
     if "tasks" not in description:
-        policy = _assemble(description, arrays)
-        check_arrays(policy)
-        return policy
+        return _checked(description, arrays)
     own = {
         str(name): _assemble(described, _under(f"tasks/{index}/", arrays))
         for index, (name, described) in enumerate(description["tasks"])
@@ -126,6 +143,12 @@ def read(path: Path) -> Policy | MultiTaskPolicy:
     for name in student.tasks:
         check_arrays(student.for_task(name))
     return student
+
+
+def _checked(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Policy:
+    policy = _assemble(description, arrays)
+    check_arrays(policy)
+    return policy
 
 
 def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

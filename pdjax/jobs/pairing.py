@@ -1,13 +1,14 @@
 """Turning what the user passed into policies and an environment that fit each other."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pdjax.envs.base import Env
 from pdjax.envs.make import LIBRARIES, make_env
+from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
@@ -18,6 +19,10 @@ from pdjax.policy.spaces import ActionSpace, Box, Group, Image, Space
 from pdjax.policy.task import TIME_FEATURE, Task
 
 PolicyLike = Policy | PathLike
+_TEAM_CALLS = (
+    "Use train_team or evaluate_team; or choose one agent (--agent), with team[agent] as the "
+    "policy and seat(team, agent) as the task."
+)
 # A further colon would make Gymnasium import a module that a file has named.
 _PLAIN_TASK = re.compile(rf"(({'|'.join(LIBRARIES)}):)?[\w./-]+")
 
@@ -39,9 +44,14 @@ def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ..
 
 
 def _one_policy(source: Any) -> Policy:
-    policy = source if isinstance(source, Policy | MultiTaskPolicy) else load(source)
+    policy = source if isinstance(source, Policy | MultiTaskPolicy | Mapping) else load(source)
     if isinstance(policy, MultiTaskPolicy):
         raise InputError(f"{policy} serves several tasks. Choose one with for_task (--task).")
+    if isinstance(policy, Mapping):
+        raise InputError(
+            f"This call takes one policy, but got a team of {', '.join(map(str, policy))}. "
+            f"{_TEAM_CALLS}"
+        )
     return policy
 
 
@@ -53,7 +63,7 @@ def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> E
     if not policies:
         if env is None:
             raise InputError("There is no task. Name one with env (--env).")
-        return make_env(env, **options)
+        return _for_one_agent(make_env(env, **options))
     task = next((policy.task for policy in policies if policy.task), None)
     if env is None and len(ids := {policy.task.id for policy in policies if policy.task}) > 1:
         tasks = " and ".join(sorted(ids))
@@ -61,9 +71,10 @@ def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> E
             f"These policies are for different tasks, {tasks}. Name one with env (--env)."
         )
     if env is None or (task and isinstance(env, str) and env.lower() == task.id.lower()):
-        built = _trained_on(task, options)
+        built = trained_on(task, options)
     else:
         built = make_env(env, **options)
+    _for_one_agent(built)
     one_short = built.observation_space.size + 1 == policies[0].observation_space.size
     if one_short and task and TIME_FEATURE in task.wrappers:
         built = make_env(built, time_feature=True)
@@ -72,11 +83,17 @@ def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> E
     return built
 
 
+def _for_one_agent(env: Env) -> Env:
+    if isinstance(env, TeamEnv):
+        raise InputError(f"{env} is a task for {', '.join(env.agents)}. {_TEAM_CALLS}")
+    return env
+
+
 def _fitted(policy: Policy, env: Env) -> Policy:
     return fitted(policy, env.observation_space, env.action_space)
 
 
-def _trained_on(task: Task | None, options: dict[str, Any]) -> Env:
+def trained_on(task: Task | None, options: dict[str, Any]) -> Env:
     if task is None:
         raise InputError("The policy does not say which task it is for. Name one with env (--env).")
     if not _PLAIN_TASK.fullmatch(task.id):
@@ -93,14 +110,7 @@ def _trained_on(task: Task | None, options: dict[str, Any]) -> Env:
 
 
 def _check_fit(policy: Policy, env: Env) -> None:
-    if not _can_read(policy.observation_space, env.observation_space):
-        clash = (
-            f"reads {policy.observation_space} observations, "
-            f"but {env} gives {env.observation_space}"
-        )
-    elif not _can_take(policy.action_space, env.action_space):
-        clash = f"gives {policy.action_space} actions, but {env} takes {env.action_space}"
-    else:
+    if (found := clash(policy, env, env.observation_space, env.action_space)) is None:
         return
     fix = "Use the task, version and wrappers that it was trained with."
     if policy.task and policy.task.differs_from(env.task):
@@ -108,7 +118,16 @@ def _check_fit(policy: Policy, env: Env) -> None:
     frames, left = divmod(policy.observation_space.size, env.observation_space.size)
     if frames > 1 and not left:
         fix += f" If it read stacked frames, load it with frame_stack={frames} (--frame-stack)."
-    raise InputError(f"The policy {clash}. {fix}")
+    raise InputError(f"The policy {found}. {fix}")
+
+
+def clash(policy: Policy, env: Env, observations: Space, actions: ActionSpace) -> str | None:
+    """How the policy fails to fit these spaces of `env`, if it does."""
+    if not _can_read(policy.observation_space, observations):
+        return f"reads {policy.observation_space} observations, but {env} gives {observations}"
+    if not _can_take(policy.action_space, actions):
+        return f"gives {policy.action_space} actions, but {env} takes {actions}"
+    return None
 
 
 def _can_read(read: Space, given: Space) -> bool:

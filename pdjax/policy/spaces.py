@@ -168,6 +168,18 @@ class Group:
     def size(self) -> int:
         return sum(space.size for _, space in self.parts)
 
+    def __getitem__(self, key: str | int) -> Any:
+        return dict(self.parts)[key]
+
+    def split(self, flat: Array) -> dict[Any, Array]:
+        """Each part's share of flattened values."""
+        ends = np.cumsum([space.size for _, space in self.parts[:-1]], dtype=int)
+        return dict(zip(dict(self.parts), jnp.split(flat, ends, axis=-1), strict=True))
+
+    def sample(self, key: Array, batch_shape: Shape = ()) -> dict[Any, Any]:
+        keys = jax.random.split(key, len(self.parts))
+        return {k: x.sample(keys[i], batch_shape) for i, (k, x) in enumerate(self.parts)}
+
     def flatten(self, value: Observation) -> Array:
         try:
             parts = [(space, value[key]) for key, space in self.parts]

@@ -69,8 +69,7 @@ def unflatten(space: Space, flat: Array) -> Observation:
     if isinstance(space, Box):
         return flat.reshape(space.shape)
     if isinstance(space, Group):
-        pieces = jnp.split(flat, np.cumsum([part.size for _, part in space.parts[:-1]]))
-        return {k: unflatten(part, x) for (k, part), x in zip(space.parts, pieces, strict=True)}
+        return {key: unflatten(space[key], part) for key, part in space.split(flat).items()}
     return space.start + space.table(flat).argmax(-1)
 
 

@@ -1,0 +1,51 @@
+"""The command line: a thin shell over the library, which it imports only once it has a job."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import tyro
+
+import pdjax
+from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Play, Shrink, Train
+from pdjax.errors import InputError, TrainingError, require_choice
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Simulators print from C, which would end up in a script's JSON."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    command = tyro.cli(
+        Distill | Shrink | Train | Collect | Evaluate | Export | Play,
+        args=args,
+        prog="pdjax",
+        description="Policy distillation in JAX.",
+        config=(tyro.conf.FlagCreatePairsOff,),
+    )
+    try:
+        with _stdout_to_stderr():
+            text, data = command.run()
+    except (InputError, TrainingError, OSError) as error:
+        print(f"pdjax: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(data) if command.json else text)
+    return 0

@@ -1,0 +1,1 @@
+"""Teams that learn and teach, and models of other agents."""
