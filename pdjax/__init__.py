@@ -17,22 +17,29 @@ if TYPE_CHECKING:
     from pdjax.distillation.supervised import supervised_distillation
     from pdjax.envs.base import Env
     from pdjax.envs.make import make_env
+    from pdjax.envs.team_env import TeamEnv
     from pdjax.errors import InputError, TrainingError
     from pdjax.formats.datasets import load_dataset, save_dataset
     from pdjax.formats.loading import load
     from pdjax.formats.native import save
     from pdjax.jobs.collect import collect
-    from pdjax.jobs.demo import demo_teacher
+    from pdjax.jobs.demo import demo_teacher, demo_team
     from pdjax.jobs.distill import distill
     from pdjax.jobs.distill_tasks import MultiTaskResult
     from pdjax.jobs.evaluate import compare, evaluate
     from pdjax.jobs.export import export
     from pdjax.jobs.export_result import ExportResult
+    from pdjax.jobs.meta_learning import MetaResult, drifting_agents, meta_learn
+    from pdjax.jobs.opponents import OpponentResult, model_opponent
     from pdjax.jobs.play import play
     from pdjax.jobs.results import Comparison, DistillResult, Evaluation, Stage, TrainResult
     from pdjax.jobs.shrink import shrink
     from pdjax.jobs.shrink_result import ShrinkResult, Trial
+    from pdjax.jobs.teach import advise, teach
+    from pdjax.jobs.teach_results import TeachResult
     from pdjax.jobs.team_pairing import seat
+    from pdjax.jobs.team_results import TeamEvaluation, TeamResult
+    from pdjax.jobs.teams import evaluate_team, train_team
     from pdjax.jobs.train import train
     from pdjax.policy.multi_task import MultiTaskPolicy
     from pdjax.policy.networks import CNN, MLP
@@ -50,6 +57,9 @@ if TYPE_CHECKING:
         TD3Config,
     )
     from pdjax.rl.learners import learner
+    from pdjax.teaching.config import MAMLConfig, TeachingConfig, TeamConfig
+    from pdjax.teaching.maml import maml
+    from pdjax.teaching.team_learner import sync_agent, team_learner
 
 # Imported on first use, so that `pdjax --help` does not wait for JAX.
 _MODULES = {
@@ -68,10 +78,13 @@ _MODULES = {
     "GuidedConfig": "distillation.config",
     "GumbelTD3Config": "rl.config",
     "InputError": "errors",
+    "MAMLConfig": "teaching.config",
     "MLP": "policy.networks",
+    "MetaResult": "jobs.meta_learning",
     "MultiTaskConfig": "distillation.config",
     "MultiTaskPolicy": "policy.multi_task",
     "MultiTaskResult": "jobs.distill_tasks",
+    "OpponentResult": "jobs.opponents",
     "PGConfig": "rl.config",
     "PPOConfig": "rl.config",
     "Policy": "policy.policy",
@@ -80,16 +93,26 @@ _MODULES = {
     "Stage": "jobs.results",
     "SupervisedConfig": "distillation.config",
     "TD3Config": "rl.config",
+    "TeachResult": "jobs.teach_results",
+    "TeachingConfig": "teaching.config",
     "Team": "policy.team",
+    "TeamConfig": "teaching.config",
+    "TeamEnv": "envs.team_env",
+    "TeamEvaluation": "jobs.team_results",
+    "TeamResult": "jobs.team_results",
     "TrainResult": "jobs.results",
     "TrainingError": "errors",
     "Trial": "jobs.shrink_result",
+    "advise": "jobs.teach",
     "bayesian_distillation": "distillation.bayesian",
     "collect": "jobs.collect",
     "compare": "jobs.evaluate",
     "demo_teacher": "jobs.demo",
+    "demo_team": "jobs.demo",
     "distill": "jobs.distill",
+    "drifting_agents": "jobs.meta_learning",
     "evaluate": "jobs.evaluate",
+    "evaluate_team": "jobs.teams",
     "export": "jobs.export",
     "from_function": "policy.wrap",
     "guided_distillation": "distillation.guided",
@@ -98,6 +121,9 @@ _MODULES = {
     "load_dataset": "formats.datasets",
     "losses": "core.losses",
     "make_env": "envs.make",
+    "maml": "teaching.maml",
+    "meta_learn": "jobs.meta_learning",
+    "model_opponent": "jobs.opponents",
     "multi_task_distillation": "distillation.multi_task",
     "offline_distillation": "distillation.offline",
     "play": "jobs.play",
@@ -108,7 +134,11 @@ _MODULES = {
     "seat": "jobs.team_pairing",
     "shrink": "jobs.shrink",
     "supervised_distillation": "distillation.supervised",
+    "sync_agent": "teaching.team_learner",
+    "teach": "jobs.teach",
+    "team_learner": "teaching.team_learner",
     "train": "jobs.train",
+    "train_team": "jobs.teams",
 }
 if not TYPE_CHECKING:
     __all__ = list(_MODULES)

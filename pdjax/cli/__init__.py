@@ -1,20 +1,16 @@
 """The command line: a thin shell over the library, which it imports only once it has a job."""
 
 import contextlib
-import dataclasses
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
-import pdjax
 from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Play, Shrink, Train
-from pdjax.errors import InputError, TrainingError, require_choice
+from pdjax.cli.teams import MetaLearn, ModelOpponent, Teach, TrainTeam
+from pdjax.errors import InputError, TrainingError
 
 
 @contextlib.contextmanager
@@ -33,7 +29,17 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 def main(args: Sequence[str] | None = None) -> int:
     command = tyro.cli(
-        Distill | Shrink | Train | Collect | Evaluate | Export | Play,
+        Distill
+        | Shrink
+        | Train
+        | Collect
+        | Evaluate
+        | Export
+        | Play
+        | TrainTeam
+        | Teach
+        | ModelOpponent
+        | MetaLearn,
         args=args,
         prog="pdjax",
         description="Policy distillation in JAX.",

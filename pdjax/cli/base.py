@@ -1,5 +1,6 @@
 """The flags and steps that commands share."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from pdjax.policy.policy import Policy
 
 Output = tuple[str, dict[str, Any]]  # For people, and for scripts.
-_DEMO = "demo"
 
 
 def json_object(flag: str, text: str, example: str) -> dict[str, Any]:
@@ -22,6 +22,55 @@ def json_object(flag: str, text: str, example: str) -> dict[str, Any]:
         return {**json.loads(text)}
     except (ValueError, TypeError):
         raise InputError(f"{flag} must be a JSON object, such as '{example}'.") from None
+
+
+def config_options(text: str, config: Any) -> dict[str, Any]:
+    options = json_object("--options", text, '{"num_envs": 64}')
+    for name in options:
+        require_choice("option", name, [field.name for field in dataclasses.fields(config)])
+    return options
+
+
+def check_distinct(outputs: Sequence[Path | None], inputs: Sequence[str]) -> None:
+    """Refuse outputs that cannot be written, or that would overwrite an input or each other."""
+    from pdjax.formats.files import check_writable
+
+    targets = [check_writable(path) for path in outputs if path is not None]
+    if len(set(targets)) < len(targets):
+        raise InputError("Two outputs have the same name. Give each its own.")
+    for source in inputs:
+        if Path(source).expanduser().resolve() in targets or _located(source) in targets:
+            raise InputError(f"The output would overwrite the input {source}. Choose another name.")
+
+
+def _located(source: str) -> Path | None:
+    """The policy file behind a folder, or behind a name without its extension."""
+    from pdjax.formats.loading import locate
+
+    with contextlib.suppress(InputError):  # Loading it will say what is wrong.
+        return None if source.startswith("hf://") else locate(source).resolve()
+    return None
+
+
+def check_outputs(out: Path | None, plot: Path | None, inputs: Sequence[str]) -> None:
+    if plot is not None:
+        from pdjax.jobs.plots import check_plot_path
+
+        check_plot_path(plot)
+    if out is not None and out.suffix.lower() in (".zip", ".onnx", ".c", ".pkl"):
+        raise InputError(f"--out writes safetensors, not {out.suffix}. End it in .safetensors.")
+    check_distinct([out, plot], inputs)
+
+
+def written(result: Any, trained: Any, out: Path | None, plot: Path | None) -> Output:
+    text, data = str(result), result.to_dict()
+    if out is not None:
+        pdjax.save(trained, out)
+        data |= {"out": str(out), "file_bytes": out.expanduser().stat().st_size}
+        text += f"\nsaved    {out}, {data['file_bytes']:,} bytes"
+    if plot is not None:
+        result.plot(plot)
+    return text, data
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -54,44 +103,55 @@ class PolicyCommand(Command):
     task's bounds (scale), also after a tanh. By default it follows from the graph."""
     task: str | None = None
     """Which task to take from a student of several."""
+    agent: str | None = None
+    """Which member to take from a team. The first team given also plays the other agents."""
+
+    def __post_init__(self) -> None:
+        self._teams: list[pdjax.Team] = []  # That members were taken from.
 
     def _prepare(
         self, sources: Sequence[str], outputs: Sequence[Path | None] = ()
-    ) -> tuple[list["Policy"], "Env"]:
+    ) -> tuple[list[Any], "Env"]:
         """The policies and their environment, once it is clear that the outputs can be written."""
-        policies = self._policies(sources, outputs)
+        check_distinct(outputs, sources)
+        policies = [self._load(source) for source in sources]
         return policies, self._env_for(policies)
 
     def _policies(self, sources: Sequence[str], outputs: Sequence[Path | None]) -> list["Policy"]:
-        from pdjax.formats.files import check_writable
         from pdjax.jobs.pairing import as_policies
 
-        targets = [check_writable(path) for path in outputs if path is not None]
-        if len(set(targets)) < len(targets):
-            raise InputError("Two outputs have the same name. Give each its own.")
-        return [as_policies(self._load(source, targets))[0] for source in sources]
+        check_distinct(outputs, sources)
+        return [as_policies([self._load(source)])[0] for source in sources]
 
-    def _env_for(self, policies: Sequence["Policy"]) -> "Env":
-        from pdjax.jobs.pairing import env_for
+    def _env_for(self, policies: Sequence[Any]) -> "Env":
+        from pdjax.jobs.pairing import as_policies, env_for
+        from pdjax.jobs.team_pairing import team_env
 
-        options = {"engine": self.engine} | json_object(
-            "--env-kwargs", self.env_kwargs, '{"g": 9.8}'
-        )
-        return env_for(policies, self.env, **options)
+        kwargs = json_object("--env-kwargs", self.env_kwargs, '{"g": 9.8}')
+        options = {"engine": self.engine} | kwargs
+        if policies and isinstance(policies[0], pdjax.Team):
+            return team_env(policies[0], self.env, **options)
+        if self.agent is not None:
+            if not self._teams:
+                raise InputError("--agent chooses from a team, but none of the files holds one.")
+            team = self._teams[0]
+            return pdjax.seat(team, self.agent, team_env(team, self.env, **options))
+        return env_for(policies and as_policies(policies), self.env, **options)
 
-    def _load(self, source: str, targets: list[Path]) -> Any:
-        from pdjax.formats.loading import locate
-
-        if source == _DEMO:
-            return pdjax.demo_teacher()
+    def _load(self, source: str) -> Any:
         normalizer: Any = False if self.normalizer == "none" else self.normalizer
-        policy = pdjax.load(
-            source, normalizer=normalizer, frame_stack=self.frame_stack, bounding=self.bounding
+        options = {"frame_stack": self.frame_stack, "bounding": self.bounding}
+        demos = {"demo": pdjax.demo_teacher, "demo-team": pdjax.demo_team}
+        policy = (
+            demos[source]()
+            if source in demos
+            else pdjax.load(source, normalizer=normalizer, **options)
         )
         if self.task is not None and isinstance(policy, pdjax.MultiTaskPolicy):
-            policy = policy.for_task(self.task)
-        if not source.startswith("hf://") and locate(source).resolve() in targets:
-            raise InputError(f"The output would overwrite the input {source}. Choose another name.")
+            return policy.for_task(self.task)
+        if self.agent is not None and isinstance(policy, pdjax.Team):
+            self._teams.append(policy)
+            return policy[self.agent]
         return policy
 
 
@@ -117,32 +177,16 @@ class TrainingCommand(PolicyCommand):
     """Show no progress."""
 
     def _start(self, sources: Sequence[str]) -> list["Policy"]:
-        if self.plot is not None:
-            from pdjax.jobs.plots import check_plot_path
-
-            check_plot_path(self.plot)
-        if self.out is not None and self.out.suffix.lower() in (".zip", ".onnx", ".c", ".pkl"):
-            raise InputError(
-                f"--out writes safetensors, not {self.out.suffix}. End it in .safetensors."
-            )
-        return self._policies(sources, [self.out, self.plot])
+        check_outputs(self.out, self.plot, sources)
+        return self._policies(sources, ())
 
     def _keywords(self, config: Any, *names: str) -> dict[str, Any]:
         """For the job: the flags that were given, of the common ones and `names`."""
         names += ("hidden", "activation", "learning_rate", "max_samples")
         flags = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        options = json_object("--options", self.options, '{"num_envs": 64}')
-        for name in options:
-            require_choice("option", name, [field.name for field in dataclasses.fields(config)])
+        options = config_options(self.options, config)
         common = {"seed": self.seed, "episodes": self.episodes, "progress": not self.quiet}
         return options | flags | common
 
-    def _finish(self, result: "pdjax.DistillResult | pdjax.TrainResult") -> Output:
-        text, data = str(result), result.to_dict()
-        if self.out is not None:
-            pdjax.save(result.policy, self.out)
-            data |= {"out": str(self.out), "file_bytes": self.out.expanduser().stat().st_size}
-            text += f"\nsaved    {self.out}, {data['file_bytes']:,} bytes"
-        if self.plot is not None:
-            result.plot(self.plot)
-        return text, data
+    def _finish(self, result: Any) -> Output:
+        return written(result, result.policy, self.out, self.plot)

@@ -13,7 +13,7 @@ from pdjax.errors import InputError
 if TYPE_CHECKING:
     pass
 
-from pdjax.cli.base import Output, PolicyCommand, TrainingCommand
+from pdjax.cli.base import Output, PolicyCommand, TrainingCommand, check_distinct
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -58,26 +58,33 @@ class Distill(_Teaching):
     """Also learn the teacher's spread, so that the student can sample actions."""
     temperature: float | None = None
     """Divides the teacher's logits or Q-values. By default it is fitted to them."""
+    tasks: tuple[str, ...] = ()
+    """A name for each teacher. One student then learns all their tasks."""
+
+    def _several_tasks(self, sources: list[str], dataset: str | None, keywords: Any) -> Output:
+        if len(set(self.tasks)) != len(self.tasks) or len(self.tasks) != len(sources):
+            raise InputError(f"--tasks needs a different name for each of {len(sources)} teachers.")
+        if self.env is not None:
+            raise InputError("With --tasks, each teacher brings its own task. Leave out --env.")
+        teachers = dict(zip(self.tasks, self._start(sources), strict=True))
+        envs = {name: self._env_for([teacher]) for name, teacher in teachers.items()}
+        return self._finish(pdjax.distill(teachers, envs, dataset=dataset, **keywords))
 
     def run(self) -> Output:
         from pdjax.formats.datasets import names_dataset
         from pdjax.jobs.distill import config_for
 
-        keywords = self._keywords(config_for(self.method), "loss", "temperature", "memory")
+        config = pdjax.MultiTaskConfig if self.tasks else config_for(self.method)
+        keywords = self._keywords(config, "loss", "temperature", "memory")
         keywords |= {"method": self.method} | ({"stochastic": True} if self.stochastic else {})
         sources, dataset = list(self.teacher), self.dataset
         if dataset is None and len(sources) == 1 and names_dataset(sources[0]):
             dataset = sources.pop()
         if dataset is None and not sources:
             raise InputError("There is nothing to learn from. Give --teacher or --dataset.")
-        if (
-            dataset
-            and self.out
-            and self.out.expanduser().resolve() == Path(dataset).expanduser().resolve()
-        ):
-            raise InputError(
-                f"The output would overwrite the input {dataset}. Choose another name."
-            )
+        check_distinct([self.out, self.plot], [dataset] if dataset else [])
+        if self.tasks:
+            return self._several_tasks(sources, dataset, keywords)
         teachers = self._start(sources)
         env = self._env_for(teachers) if teachers or self.env else None
         recorded = None if dataset is None else pdjax.load_dataset(dataset)
@@ -154,7 +161,7 @@ class Train(TrainingCommand):
 
 @dataclasses.dataclass(kw_only=True)
 class Evaluate(PolicyCommand):
-    """Measure a policy's return and, given its teacher, the share kept."""
+    """Measure a policy's or a team's return and, given its teacher, the share kept."""
 
     policy: tyro.conf.Positional[str]
     """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""
@@ -167,6 +174,9 @@ class Evaluate(PolicyCommand):
 
     def run(self) -> Output:
         (policy, *teachers), env = self._prepare([self.policy, *self.teacher])
+        if isinstance(policy, pdjax.Team) and not (teachers or self.stochastic):
+            whole = pdjax.evaluate_team(policy, env, episodes=self.episodes, seed=self.seed)
+            return str(whole), whole.to_dict()
         options: dict[str, Any] = {
             "episodes": self.episodes,
             "seed": self.seed,
@@ -182,7 +192,7 @@ class Evaluate(PolicyCommand):
 
 @dataclasses.dataclass(kw_only=True)
 class Play(PolicyCommand):
-    """Film a policy, beside its teacher if one is given."""
+    """Film a policy or a team, beside its teacher if one is given."""
 
     policy: tyro.conf.Positional[str]
     """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""

@@ -30,7 +30,9 @@ def require_widths(what: str, widths: Any) -> None:
 
 
 def hashable(value: Any) -> Any:
-    """Lists, ranges and NumPy vectors as tuples, at any depth."""
+    """Lists, ranges and NumPy vectors as tuples, and dicts as tuples of pairs, at any depth."""
+    if isinstance(value, dict):
+        value = list(value.items())
     if isinstance(value, range | np.ndarray):
         value = np.asarray(value).tolist()
     return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value
@@ -42,11 +44,31 @@ class _Pytree:
         struct.dataclass(cls, kw_only=True)
 
 
-class Config(_Pytree):
-    """Floats are leaves and can be vmapped; whatever sets a shape is static.
+class Settings(_Pytree):
+    """Floats are leaves and can be vmapped; whatever sets a shape is static."""
 
-    A round starts by taking `steps_per_round` steps in each of `num_envs` environments.
-    """
+    def with_options(self, **options: Any) -> Self:
+        """A checked copy with these fields changed."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        for name in options:
+            require_choice("option", name, fields)
+        config = type(self)(**{name: hashable(x) for name, x in (fields | options).items()})
+        config._check()
+        return config
+
+    def _check(self) -> None:
+        raise NotImplementedError
+
+
+def check_network(config: Any) -> None:
+    require_widths("hidden", config.hidden)
+    require_choice("activation", config.activation, ACTIVATIONS)
+    require_choice("optimizer", config.optimizer, OPTIMIZERS)
+    require_positive("learning_rate", config.learning_rate)
+
+
+class Config(Settings):
+    """A round starts by taking `steps_per_round` steps in each of `num_envs` environments."""
 
     hidden: tuple[int, ...] = static((64, 64))
     activation: str = static("silu")
@@ -67,15 +89,6 @@ class Config(_Pytree):
     def updates_after(self, rounds: int) -> int:
         raise NotImplementedError
 
-    def with_options(self, **options: Any) -> Self:
-        """A checked copy with these fields changed."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        for name in options:
-            require_choice("option", name, fields)
-        config = type(self)(**{name: hashable(x) for name, x in (fields | options).items()})
-        config._check()
-        return config
-
     def own_network(self, input_size: int, head: Head) -> FeedForward:
         """`network`, once it is known to fit."""
         assert self.network is not None
@@ -89,12 +102,9 @@ class Config(_Pytree):
         return FeedForward(self.network)
 
     def _check(self) -> None:
-        require_widths("hidden", self.hidden)
-        require_choice("activation", self.activation, ACTIVATIONS)
-        require_choice("optimizer", self.optimizer, OPTIMIZERS)
+        check_network(self)
         if self.network is not None and not isinstance(self.network, nn.Module):
             raise InputError(f"network must be a flax.linen module, not {self.network!r}.")
-        require_positive("learning_rate", self.learning_rate)
         for name in ("batch_size", "num_envs", "steps_per_round"):
             require_count(name, getattr(self, name), most=65_536)
         require_count("Samples per round", self.samples_per_round, most=2**24)

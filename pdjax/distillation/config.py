@@ -30,6 +30,7 @@ class SupervisedConfig(Config):
 
     stochastic: bool | None = static(None)  # By default, only if the loss needs it.
     loss: str | Callable[..., Any] | None = static(None)  # By default, suits the teacher.
+    varying_std: bool | None = static(None)  # With the state. By default, except under "nll".
     temperature: float | None = None  # By default 1 for sampled logits, else fitted to the scores.
 
     student_obs: Any = static(None)  # The indices, or the keys of a dict, that the student reads.
@@ -78,6 +79,8 @@ class SupervisedConfig(Config):
             if self.network is not None:
                 raise InputError("memory goes with the built-in network. Leave out network.")
             require_count("sequence_length", self.sequence_length, 2, self.steps_per_round)
+        if self.varying_std is not None:
+            require_flag("varying_std", self.varying_std)
         require_count("memory_size", self.memory_size, most=MAX_WIDTH)
         require_between("weight_decay", self.weight_decay, most=1)
         require_choice("actor", self.actor, ACTORS)

@@ -80,7 +80,8 @@ class Fitter:
             return config.own_network(self.frame_size * config.history, head)
         spread: Spread | None = None
         if head.kind == "gaussian":  # Under NLL a per-state std would excuse the hardest states.
-            spread = "constant" if self._loss_name == "nll" else "layer"
+            varies = self._loss_name != "nll" if config.varying_std is None else config.varying_std
+            spread = "layer" if varies else "constant"
         module = self.reader.module(
             config.hidden, head.space.size, config.activation, spread=spread
         )

@@ -1,5 +1,6 @@
 """Tasks with several agents, and one agent's seat in such a task."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -9,9 +10,17 @@ import numpy as np
 from jax import Array
 
 from pdjax.envs.base import Env, EnvState, Outcome
-from pdjax.errors import InputError
+from pdjax.errors import InputError, require_choice
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Group, Observation
+from pdjax.policy.spaces import ActionSpace, Group, Observation, Space
+from pdjax.policy.task import Task
+
+
+@dataclasses.dataclass
+class AgentSpaces:
+    observation_space: Space
+    action_space: ActionSpace
+    task: Task | None
 
 
 class TeamEnv(Env):
@@ -27,6 +36,11 @@ class TeamEnv(Env):
     def side(self, agent: str) -> str:
         """Agents on one side want the same thing."""
         return "team"
+
+    def spaces(self, agent: str) -> "AgentSpaces":
+        """What `from_function` and the networks need to know of one agent."""
+        require_choice(f"agent of {self}:", agent, self.agents)
+        return AgentSpaces(self.observation_space[agent], self.action_space[agent], self.task)
 
     def with_reward_delay(self, steps: int) -> NoReturn:
         raise InputError(f"{self} is a team task, which takes no reward_delay. Leave it out.")

@@ -23,7 +23,7 @@ def load(
     frame_stack: int | None = None,
     bounding: Bounding | None = None,
 ) -> Any:
-    """Read a `Policy`, or the `MultiTaskPolicy` or `Team` that was saved. No code in the file is run.
+    """Read a `Policy`, or a saved `MultiTaskPolicy` or `Team`. No code in the file is run.
 
     Args:
         source: A pdjax file, a Stable-Baselines3 zip (".zip" may be left out), an ONNX file, a

@@ -50,6 +50,8 @@ METHODS: dict[str, Method] = {
     **{variant: GuidedConfig(variant=variant) for variant in VARIANTS},
 }
 _FEWER_STEPS = {"steps_per_round": 32, "max_samples": 400_000}
+# An update through time costs about four plain ones.
+_FEWER_UPDATES = {"updates_per_round": 64, "first_stage_rounds": 12, "max_samples": 800_000}
 
 
 @overload
@@ -99,7 +101,8 @@ def distill(
         return distill_tasks(teacher, env, shared, seed, episodes, shown, callback, stopwatch)
     teachers, env, recorded = _sources(teacher, env, dataset)
     parts = None if recorded is None else held_out.split(recorded)
-    config = config_for(method, env if parts is None else None).with_options(**options)
+    config = config_for(method, env if parts is None else None, options.get("memory"))
+    config = config.with_options(**options)
     recipe, loss = _recipe(teachers, env, parts and parts.training, config)
     recipe()  # Refuses what the method cannot do.
 
@@ -177,13 +180,17 @@ def _multi_task_config(method: str | Method, dataset: Any) -> MultiTaskConfig:
     return MultiTaskConfig(**vars(config))
 
 
-def config_for(method: str | Method, env: Env | None = None) -> Method:
+def config_for(method: str | Method, env: Env | None = None, memory: str | None = None) -> Method:
     """`env` is where the samples will come from."""
     if isinstance(method, Method):
         return method
     require_choice("method", method, METHODS)
-    slow = env is not None and env.steps_are_slow and isinstance(METHODS[method], SupervisedConfig)
-    return METHODS[method].with_options(**_FEWER_STEPS if slow else {})
+    config = METHODS[method]
+    if not isinstance(config, SupervisedConfig):
+        return config
+    if env is not None and env.steps_are_slow:
+        return config.with_options(**_FEWER_STEPS)
+    return config.with_options(**_FEWER_UPDATES if memory else {})
 
 
 def _sources(

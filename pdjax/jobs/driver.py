@@ -48,10 +48,14 @@ def copied(tree: Tree) -> Tree:
 
 
 class Driver:
-    def __init__(self, recipe: Recipe, seed: int, stopwatch: Stopwatch) -> None:
+    def __init__(
+        self, recipe: Recipe, seed: int, stopwatch: Stopwatch, stream: Stream | None = None
+    ) -> None:
+        """An algorithm that only judges takes its keys from that `stream`."""
         self._recipe, self._stopwatch = recipe, stopwatch
-        self._key = stream_key(seed, Stream.TRAINING)
-        key = stream_key(seed, Stream.INIT)
+        key, self._key = stream_key(seed, Stream.INIT), stream_key(seed, Stream.TRAINING)
+        if stream is not None:
+            key, self._key = jax.random.split(stream_key(seed, stream))
         self.state = stopwatch.call(initial_state, recipe, key, runs_once=True)
         self.steps = 0
         stopwatch.prepare(run_chunk, recipe, self._key, self.state, np.int32(0), np.int32(0))

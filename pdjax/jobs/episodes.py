@@ -14,6 +14,7 @@ from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Observation
+from pdjax.policy.team import Team
 
 RANDOM = -1  # The player that acts uniformly.
 
@@ -30,7 +31,7 @@ def episode_keys(key: Array, numbers: Array) -> Array:
 @jax.jit
 def _play_batch(
     env: Env,
-    players: tuple[Policy, ...],
+    players: tuple[Policy | Team, ...],
     sampling: Sampling,
     key: Array,
     player: Array,
@@ -63,7 +64,7 @@ def _play_batch(
 
 def play_episodes(
     env: Env,
-    players: Sequence[Policy],
+    players: Sequence[Policy | Team],
     player: int,
     key: Array,
     numbers: range,

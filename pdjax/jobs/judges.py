@@ -75,11 +75,12 @@ def on_every_task(judges: dict[str, Judge]) -> Judge:
         nonlocal best
         verdicts = [each(student.for_task(name), loss) for name, each in judges.items()]
         worst = min(verdicts, key=lambda each: math.inf if math.isnan(each.kept) else each.kept)
-        is_best = all(each.is_best for each in verdicts) or worst.kept > best
+        matched = all(each.matched for each in verdicts)
+        is_best = matched or all(each.is_best for each in verdicts) or worst.kept > best
         best = worst.kept if is_best else best
         return Verdict(
             is_best=is_best,
-            matched=all(each.matched for each in verdicts),
+            matched=matched,
             stages_without_gain=min(each.stages_without_gain for each in verdicts),
             mean_return=worst.mean_return,
             kept=worst.kept,

@@ -17,25 +17,34 @@ def device_bytes() -> int:
     return int(statistics.get("bytes_limit", psutil.virtual_memory().total))
 
 
+def usable_bytes() -> int:
+    return int(_USABLE_SHARE * device_bytes())
+
+
+def check_room(what: str, needed: int, fix: str) -> None:
+    if needed > usable_bytes():
+        raise _no_room(what, needed, fix)
+
+
+def _no_room(what: str, needed: int, fix: str) -> InputError:
+    room = _size(usable_bytes())
+    return InputError(f"{what} {_size(needed)}, and the device has room for {room}. {fix}")
+
+
 def check_fits(config: LearnerConfig, env: Env) -> None:
     example = example_transition(env.observation_space.size, env.action_space.size)
-    row, room = row_bytes(example), int(_USABLE_SHARE * device_bytes())
+    row, room = row_bytes(example), usable_bytes()
     rows = 3 * config.samples_per_round  # Raw, cleaned and normalised.
     if isinstance(config, GASILConfig):
         steps = min(config.kept_steps, env.max_episode_steps)
         rows += steps * (config.best_episodes + config.num_envs)
-    if rows * row > room:
-        raise InputError(
-            f"A round needs {_size(rows * row)}, and the device has room for {_size(room)}. "
-            "Lower num_envs or steps_per_round, or for gasil, best_episodes or kept_steps."
-        )
+    fix = "Lower num_envs or steps_per_round, or for gasil, best_episodes or kept_steps."
+    check_room("A round needs", rows * row, fix)
     if isinstance(config, OffPolicyConfig):
         capacity, fitting = replay_capacity(config, example), room // row - rows
         if capacity > fitting:
-            raise InputError(
-                f"A replay of {capacity:,} transitions needs {_size(capacity * row)}, and the "
-                f"device has room for {_size(room)}. Set capacity to {fitting:,} or less."
-            )
+            what = f"A replay of {capacity:,} transitions needs"
+            raise _no_room(what, capacity * row, f"Set capacity to {fitting:,} or less.")
         if capacity >= 2**31:
             raise InputError(f"A replay holds under {2**31:,} transitions. Lower capacity.")
 

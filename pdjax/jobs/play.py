@@ -1,8 +1,9 @@
 """A video of policies side by side, from the same start."""
 
 import itertools
+import os
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,16 @@ from PIL import Image, ImageDraw
 
 from pdjax.core.rollout import policy_actor
 from pdjax.envs.base import Env
+from pdjax.envs.team_env import mean_over_agents
 from pdjax.errors import require_choice, require_count
 from pdjax.formats.files import PathLike, check_writable, replacing
+from pdjax.formats.loading import load
 from pdjax.jobs.episodes import episode_keys
 from pdjax.jobs.pairing import PolicyLike, paired
 from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.team_pairing import paired_team
 from pdjax.policy.policy import Policy
+from pdjax.policy.team import Team
 
 _ENCODINGS = {  # H.264 needs even sides.
     ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p",
@@ -28,7 +33,7 @@ _ENCODINGS = {  # H.264 needs even sides.
 
 
 def play(
-    policies: PolicyLike | Mapping[str, PolicyLike],
+    policies: PolicyLike | Team | Mapping[str, PolicyLike | Team],
     env: Any = None,
     *,
     out: PathLike,
@@ -37,14 +42,16 @@ def play(
 ) -> dict[str, float]:
     """Film one episode of each policy to an .mp4 or .gif, and give what each earned in it.
 
-    `policies` is one policy, or maps captions to policies. Filming stops after `steps`.
+    `policies` is one policy or team, or maps captions to them. A team earns its agents' mean.
+    Filming stops after `steps`.
     """
     require_count("steps", steps)
     extension = check_writable(out).suffix.lower()
     require_choice("video extension", extension, _ENCODINGS)
-    named = dict(policies) if isinstance(policies, Mapping) else {"policy": policies}
+    captioned = isinstance(policies, Mapping) and not isinstance(policies, Team)
+    named: dict[str, Any] = dict(policies) if captioned else {"policy": policies}  # type: ignore[arg-type]
     require_count("The number of policies in a video", len(named), most=8)
-    players, env = paired(list(named.values()), env)
+    players, env = _cast(list(named.values()), env)
     filmed = env.for_video()
     starts = episode_keys(stream_key(seed, Stream.REPORT), jnp.arange(1))
     reels = {name: _film(p, filmed, starts) for name, p in zip(named, players, strict=True)}
@@ -66,7 +73,15 @@ def play(
     return {name: earned for name, (_, earned) in shown.items()}
 
 
-def _film(policy: Policy, env: Env, starts: jax.Array) -> Iterator[tuple[np.ndarray, float]]:
+def _cast(sources: list[Any], env: Any) -> tuple[Sequence[Policy | Team], Env]:
+    loaded = [load(x) if isinstance(x, str | os.PathLike) else x for x in sources]
+    if not isinstance(loaded[0], Mapping):
+        return paired(loaded, env)
+    pairs = [paired_team(team, env) for team in loaded]
+    return [Team(team.members) for team, _ in pairs], pairs[0][1]
+
+
+def _film(policy: Policy | Team, env: Env, starts: jax.Array) -> Iterator[tuple[np.ndarray, float]]:
     """Each picture of one episode, with the return so far."""
     act, memory = policy_actor(policy, 1)
     state, earned = jax.jit(env.reset)(starts), 0.0
@@ -75,7 +90,7 @@ def _film(policy: Policy, env: Env, starts: jax.Array) -> Iterator[tuple[np.ndar
     for time in itertools.count():
         action, memory, _ = act(jax.random.fold_in(starts[0], 2**30 + time), state.obs, memory)
         state, step = advance(state, action, np.ones(1, bool))
-        earned += np.asarray(step.reward).item()
+        earned += np.asarray(mean_over_agents(step.reward)).item()
         yield env.draw(state), earned
         if step.done:
             return

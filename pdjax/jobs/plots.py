@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -78,6 +79,31 @@ def shares_by_task(tasks: Mapping[str, Comparison], path: PathLike | None) -> Fi
     axes.set_yticks(places, list(tasks), parse_math=False)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return _finished(figure, "Share kept", path)
+
+
+def error_curves(title: str, errors: Mapping[str, np.ndarray], path: PathLike | None) -> Figure:
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, curve in errors.items():
+        axes.plot(np.arange(len(curve)) + 1, curve, label=name)
+    axes.set(xlabel="task", ylabel="mean squared error before training on it", yscale="log")
+    axes.legend()
+    return _finished(figure, title, path)
+
+
+def lifetime_curves(
+    title: str, episodes: np.ndarray, curves: Mapping[str, np.ndarray], path: PathLike | None
+) -> Figure:
+    """Each of `curves` is `[lifetimes, rounds]`. A band is two standard errors of the mean."""
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, returns in curves.items():
+        mean, spread = returns.mean(0), 2 * returns.std(0, ddof=1) / len(returns) ** 0.5
+        axes.plot(episodes, mean, label=name)
+        axes.fill_between(episodes, mean - spread, mean + spread, alpha=0.15)
+    axes.set(xlabel="episodes", ylabel="return without advice")
+    axes.legend()
+    return _finished(figure, title, path)
 
 
 def _finished(figure: Figure, title: str, path: PathLike | None) -> Figure:

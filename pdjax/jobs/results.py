@@ -27,7 +27,7 @@ def plain(value: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class _Report:
+class Report:
     env: str
     engine: str
     compile_seconds: float
@@ -37,7 +37,7 @@ class _Report:
     def to_dict(self) -> dict[str, Any]:
         """Every figure, ready for `json.dumps`."""
         return {
-            name: value.to_dict() if isinstance(value, _Report) else plain(value)
+            name: value.to_dict() if isinstance(value, Report) else plain(value)
             for name, value in self._figures().items()
         }
 
@@ -57,7 +57,7 @@ class _Report:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Evaluation(_Report):
+class Evaluation(Report):
     """Undiscounted returns of whole episodes, with a 95% interval for their mean."""
 
     returns: np.ndarray
@@ -97,7 +97,7 @@ class Evaluation(_Report):
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Comparison(_Report):
+class Comparison(Report):
     """A student, its teacher and the uniform policy, from the same starts."""
 
     student: Evaluation
@@ -182,8 +182,8 @@ class Pruning(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class _Training(_Report):
-    policy: Policy  # The best one by validation return.
+class Training(Report):
+    policy: Any  # The best one by validation return.
     state: Any  # The algorithm's state after the last round.
     log: tuple[Stage, ...]
     stop_reason: str
@@ -212,7 +212,7 @@ class _Training(_Report):
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class DistillResult(Comparison, _Training):
+class DistillResult(Comparison, Training):
     loss: str
     action_error: float  # On held-out steps of a dataset: the RMS, or the share of wrong choices.
     pruning: Pruning | None
@@ -238,7 +238,7 @@ class DistillResult(Comparison, _Training):
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class TrainResult(Evaluation, _Training):
+class TrainResult(Evaluation, Training):
     algorithm: str
     diverged: bool
 

@@ -92,7 +92,7 @@ class Validator:
             kept=1 + gap * self._unit / self._lead if self._leads_clearly else np.nan,
             episodes=count,
             is_best=is_best,
-            matched=is_best and matched,
+            matched=matched,  # If it is not the best, the best is clearly better still.
             stages_without_gain=self._stages_without_gain,
         )
 

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pdjax.policy.spaces import Group
+
 
 class Normalizer(NamedTuple):
     """`clip((x - mean) * scale + offset, -limit, limit)` over flat inputs.
@@ -57,6 +59,16 @@ class Moments(NamedTuple):
             weight=self.weight + added,
             mean=self.mean + share * shift,
             variance=(1 - share) * (self.variance + share * shift**2) + share * variance,
+        )
+
+    def size(self) -> Array:
+        """The root mean square of the first input, kept above zero."""
+        return jnp.sqrt(self.variance + jnp.square(self.mean))[0] + 1e-8
+
+    def part(self, space: Group, key: str) -> Self:
+        """Of one part of flattened inputs of `space`."""
+        return self._replace(
+            mean=space.split(self.mean)[key], variance=space.split(self.variance)[key]
         )
 
     def pooled(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> Self:

@@ -73,6 +73,11 @@ class Box:
         center, radius = (np.broadcast_to(x, flat.shape) for x in self.center_and_radius)
         return (flat - center) / radius
 
+    def from_unit(self, flat: Array) -> Array:
+        """The member of the space that `to_unit` gives those values for."""
+        center, radius = (np.broadcast_to(x, flat.shape) for x in self.center_and_radius)
+        return self.clip(center + radius * flat)
+
     def sample(self, key: Array, batch_shape: Shape = ()) -> Array:
         """Uniform within the bounds, or within [-1, 1] where there are none."""
         center, radius = self.center_and_radius

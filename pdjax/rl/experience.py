@@ -8,10 +8,11 @@ from jax import Array
 
 from pdjax.core.algorithm import Metrics
 from pdjax.core.rollout import Actor, RolloutState, rows, unroll
-from pdjax.envs.base import Env, select
+from pdjax.envs.base import Env, only
+from pdjax.envs.team_env import mean_over_agents
 from pdjax.policy.networks import Memory
 from pdjax.policy.normalizer import Moments
-from pdjax.policy.spaces import ActionSpace, Box, Space
+from pdjax.policy.spaces import Box, Group, Space
 
 
 class Experience(NamedTuple):
@@ -19,9 +20,9 @@ class Experience(NamedTuple):
 
     inputs: Array
     next_inputs: Array  # From before any reset.
-    action: Array
+    action: Any
     extras: Any
-    reward: Array
+    reward: Any
     terminated: Array
     done: Array
     valid: Array  # A step with a NaN or infinity is all zeros, and ends its episode.
@@ -49,26 +50,27 @@ class Collector(NamedTuple):
         rollout, (obs, action, step, extras) = unroll(key, actor, env, self.rollout, steps)
         valid = ~step.faulty
         arrays = space.flatten(obs), space.flatten(step.final_obs), action, extras
-        inputs, next_inputs, action, extras = select(
-            valid, arrays, jax.tree.map(jnp.zeros_like, arrays)
-        )
+        inputs, next_inputs, action, extras = only(valid, arrays)
         experience = Experience(
             inputs, next_inputs, action, extras, step.reward, step.terminated, step.done, valid
         )
         # Whatever came after an environment's last finished episode is still being earned.
         finished = jax.lax.cummax(step.done.astype(jnp.int32), reverse=True) > 0
+        reward = mean_over_agents(step.reward)
         carried = jnp.where(finished[0], 0, self.earned)
-        earned = carried + step.reward.sum(0, where=~finished)
+        earned = carried + reward.sum(0, where=~finished)
         metrics = {
             "faulty": step.faulty.sum(),
             "episodes": step.done.sum(),
-            "returns": (self.earned - carried).sum() + step.reward.sum(where=finished),
+            "returns": (self.earned - carried).sum() + reward.sum(where=finished),
         }
         moments = self.inputs.update(*rows((inputs, valid)))
         return self._replace(rollout=rollout, inputs=moments, earned=earned), experience, metrics
 
 
-def action_features(space: ActionSpace, action: Array) -> Array:
+def action_features(space: Space, action: Any) -> Array:
     """Actions as a network reads them: one-hot, or flat with the bounds at -1 and 1."""
+    if isinstance(space, Group):
+        return jnp.concatenate([action_features(x, action[name]) for name, x in space.parts], -1)
     flat = space.flatten(action)
     return space.to_unit(flat) if isinstance(space, Box) else flat

@@ -11,7 +11,7 @@ from pdjax.core.rollout import Actor
 from pdjax.policy.heads import epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Box, Discrete, Observation
+from pdjax.policy.spaces import ActionSpace, Box, Discrete, Observation
 from pdjax.rl.config import EpsilonGreedyConfig, TD3Config
 
 Explorer = Callable[[Policy, Array], Actor]  # Also given the count of samples so far.
@@ -30,6 +30,15 @@ def epsilon_explorer(space: Discrete, config: EpsilonGreedyConfig, continuing: b
         return Actor(act, ())
 
     return explorer
+
+
+def uniform_at_first(explorer: Actor, space: ActionSpace, count: int, early: Array) -> Actor:
+    def act(key: Array, obs: Observation, noise: Memory) -> tuple[Array, Memory, None]:
+        action, noise, _ = explorer.act(key, obs, noise)
+        uniform = space.sample(key, (count,))  # Only one of them is used.
+        return jnp.where(early, uniform, action), noise, None
+
+    return Actor(act, explorer.initial_memory)
 
 
 def ornstein_uhlenbeck(noise: Array, normal: Array) -> Array:

@@ -1,7 +1,7 @@
 """The loop that DQN, the TD3 family and SAC share: act, add to the replay, update from it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +9,19 @@ import numpy as np
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
-from pdjax.core.descent import Trainee, unless_diverged
+from pdjax.core.descent import Trainee, Tree, unless_diverged
 from pdjax.core.returns import look_ahead
 from pdjax.core.rollout import Actor, rows
 from pdjax.core.store import Store, row_bytes
 from pdjax.envs.base import Env
 from pdjax.policy.heads import Prediction
-from pdjax.policy.networks import Memory, Params
+from pdjax.policy.networks import Params
 from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Observation, Shape
+from pdjax.policy.spaces import Shape, Space
 from pdjax.rl.config import OffPolicyConfig
-from pdjax.rl.experience import Collector, action_features
-from pdjax.rl.exploration import Explorer
+from pdjax.rl.experience import Collector, Experience, action_features
+from pdjax.rl.exploration import Explorer, uniform_at_first
 from pdjax.rl.networks import Networks
 
 _CAPACITY, _REPLAY_BYTES = 500_000, 512 * 2**20
@@ -31,7 +31,7 @@ Noise = Callable[[Array, Shape], Any]  # Like `jax.random.normal`. Updates cycle
 class Transitions(NamedTuple):
     inputs: Array
     action: Array  # As a network reads it.
-    reward: Array  # The discounted sum up to `next_inputs`.
+    reward: Any  # The discounted sum up to `next_inputs`.
     discount: Array  # Of the value of `next_inputs`; 0 after a termination.
     next_inputs: Array
     label: Array | None = None  # A teacher's action, as a network reads it.
@@ -64,7 +64,7 @@ class Context(NamedTuple):
         horizon: Array,
         actor_learns: Array,
     ) -> Self:
-        reward_size = jnp.sqrt(rewards.variance + jnp.square(rewards.mean))[0] + 1e-8
+        reward_size = rewards.size()
         value_size = reward_size * jnp.sqrt(horizon).astype(jnp.float32)
         return cls(policy, normalizer, reward_size, value_size, actor_learns)
 
@@ -77,10 +77,19 @@ class Rule(NamedTuple):
 
     init: Callable[[Array], tuple[Policy, Agent]]
     explorer: Explorer
-    update: Callable[[Agent, Transitions, Any, Context, Array], tuple[Agent, Array]]
-    noise: Noise | None = None  # Each update is given its share of it.
+    update: Callable[..., tuple[Any, Array]]  # Given the agent, a batch, noise, context and count.
+    noise: Noise | None = None  # Drawn for `[updates, 2, batch]`. Each update is given its share.
     acting: Callable[[Params], Params] = lambda params: params  # From the actor's to the policy's.
     labelled: bool = False  # Whether the explorer's extras are labels.
+
+
+class Updating(Protocol):
+    """The part of a `Rule` that a round of updates needs."""
+
+    @property
+    def update(self) -> Callable[..., tuple[Any, Array]]: ...
+    @property
+    def noise(self) -> Noise | None: ...
 
 
 class OffPolicyState(NamedTuple):
@@ -104,29 +113,51 @@ def replay_capacity(config: OffPolicyConfig, example: Transitions) -> int:
 
 def round_of_updates(
     key: Array,
-    agent: Agent,
+    agent: Tree,
     replay: Store,
-    context: Context,
+    context: Any,
     round: Array,
     config: OffPolicyConfig,
-    rule: Rule,
-) -> tuple[Agent, Array]:
-    """The agent after them, and their mean loss. A negative `round` makes none."""
+    rule: Updating,
+) -> tuple[Tree, Array]:
+    """The agent, or tree of agents, after them, and their mean loss.
+
+    A negative `round` makes none.
+    """
     count = config.updates_per_round
     # Drawn at once, since on a CPU each call for random numbers costs as much as a layer.
     rows_key, noise_key = jax.random.split(key)
     indices = replay.draw_indices(rows_key, (count, config.batch_size))
-    shape = count, 2, config.batch_size, context.policy.action_space.size
-    noises = rule.noise(noise_key, shape) if rule.noise else None
+    noises = rule.noise(noise_key, (count, 2, config.batch_size)) if rule.noise else None
 
-    def update(index: Array, carry: tuple[Agent, Array]) -> tuple[Agent, Array]:
+    def update(index: Array, carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
         batch = replay.take(indices[index])
         noise = jax.tree.map(lambda x: x[index % len(x)], noises)
         agent, loss = rule.update(carry[0], batch, noise, context, round * count + index)
         return agent, carry[1] + (loss / count).astype(jnp.float32)
 
     updated, loss = jax.lax.fori_loop(0, count * (round >= 0), update, (agent, jnp.float32(0)))
-    return unless_diverged(agent, updated, updated.actor.params, loss)
+    agents = jax.tree.leaves(updated, lambda node: isinstance(node, Agent))
+    return unless_diverged(agent, updated, [each.actor.params for each in agents], loss)
+
+
+def transitions_of(seen: Experience, actions: Space, config: OffPolicyConfig) -> Transitions:
+    """Time-major, like `seen`. A team's rewards stay in their dict."""
+    rewards, agents = jax.tree.flatten(seen.reward)
+    aheads = [
+        look_ahead(x, seen.terminated, seen.cut, config.gamma, config.n_step) for x in rewards
+    ]
+    return Transitions(
+        inputs=seen.inputs,
+        action=action_features(actions, seen.action),
+        reward=jax.tree.unflatten(agents, [ahead.reward for ahead in aheads]),
+        discount=aheads[0].discount,
+        next_inputs=seen.next_inputs[aheads[0].last, jnp.arange(seen.done.shape[1])[None]],
+    )
+
+
+def horizon_of(env: Env, config: OffPolicyConfig) -> Array:
+    return 1 / jnp.maximum(1 - config.gamma, 1 / env.max_episode_steps)
 
 
 def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule) -> Algorithm:
@@ -152,27 +183,17 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
 
     def behaviour(state: OffPolicyState) -> Actor:
         explorer = rule.explorer(state.policy, state.round * float(config.samples_per_round))
-
-        def act(key: Array, obs: Observation, noise: Memory) -> tuple[Array, Memory, None]:
-            action, noise, _ = explorer.act(key, obs, noise)
-            uniform = env.action_space.sample(key, (config.num_envs,))  # Only one of them is used.
-            return jnp.where(state.round < filling_rounds, uniform, action), noise, None
-
-        return explorer if continuing or not filling_rounds else Actor(act, explorer.initial_memory)
+        if continuing or not filling_rounds:
+            return explorer
+        filling = state.round < filling_rounds
+        return uniform_at_first(explorer, env.action_space, config.num_envs, filling)
 
     def collect(key: Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
         collector, seen, metrics = state.collector.collect(
             key, behaviour(state), env, space, config.steps_per_round
         )
-        ahead = look_ahead(seen.reward, seen.terminated, seen.cut, config.gamma, config.n_step)
-        transitions = Transitions(
-            inputs=seen.inputs,
-            action=action_features(env.action_space, seen.action),
-            reward=ahead.reward,
-            discount=ahead.discount,
-            next_inputs=seen.next_inputs[ahead.last, jnp.arange(config.num_envs)[None]],
-            label=seen.extras if rule.labelled else None,
-        )
+        transitions = transitions_of(seen, env.action_space, config)
+        transitions = transitions._replace(label=seen.extras if rule.labelled else None)
         return state._replace(
             policy=networks.refitted(state.policy, collector.inputs),
             collector=collector,
@@ -185,7 +206,7 @@ def off_policy(env: Env, config: OffPolicyConfig, networks: Networks, rule: Rule
             state.policy,
             networks.normalizer(state.collector.inputs),
             state.rewards,
-            horizon=1 / jnp.maximum(1 - config.gamma, 1 / env.max_episode_steps),
+            horizon=horizon_of(env, config),
             actor_learns=state.round >= first_actor_round,
         )
         round = state.round - first_learning_round

@@ -16,7 +16,7 @@ from pdjax.envs.base import Env
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import Params, Spread
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Box, Discrete
+from pdjax.policy.spaces import Box, Discrete, Shape
 from pdjax.rl.config import GumbelTD3Config, TD3Config, TD3FamilyConfig
 from pdjax.rl.experience import action_features
 from pdjax.rl.exploration import Explorer, epsilon_explorer, noisy_explorer
@@ -64,11 +64,29 @@ class ActorKind(NamedTuple):
     spread: Spread | None = None
     temperature: Temperature | None = None  # With one, targets use the actor itself, not a copy.
     training: Training | None = None
+    penalty: Callable[[Prediction], Array] | None = None  # In units of the size of values.
 
 
-def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -> Rule:
-    """Of each update's noise, `[0]` is for the target and `[1]` for the actor."""
-    critic = Critic(networks.dense(config.critic_hidden, 1, norm="rms"))
+class CriticView(NamedTuple):
+    """All that a critic reads besides its own actor's action, normalised."""
+
+    stored: Array  # As it was played.
+    later: Array  # In the next state.
+    now: Callable[[], Array]  # For the actor's step, which is not always due.
+
+
+def critic_of(config: TD3FamilyConfig, networks: Networks) -> Critic:
+    return Critic(networks.dense(config.critic_hidden, 1, norm="rms"))
+
+
+def actor_critic(
+    config: TD3FamilyConfig, networks: Networks, kind: ActorKind, view_size: int | None = None
+) -> Rule:
+    """Of each update's noise, `[0]` is for the target and `[1]` for the actor.
+
+    Critics read the actor's inputs; or given a `view_size`, a `CriticView` passed to each update.
+    """
+    critic = critic_of(config, networks)
     critics, soft, own = jax.vmap(critic, (0, None, None)), kind.temperature, kind.training
     descent, critic_descent = Descent(config.optimizer), Descent(config.optimizer, stacked=True)
 
@@ -80,7 +98,7 @@ def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -
         policy = networks.policy(keys[0], kind.head, kind.spread)
         params = own.start(keys[0], policy) if own else policy.params
         policy = policy.replace(params=acting(params))
-        size = networks.space.size + kind.head.space.size
+        size = (view_size or networks.space.size) + kind.head.space.size
         critic_params = jax.vmap(lambda key: critic.init(key, size))(keys[1:])
         return policy, Agent(
             actor=descent.start(params),
@@ -90,9 +108,17 @@ def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -
         )
 
     def update(
-        agent: Agent, batch: Transitions, noise: Any, context: Context, count: Array
+        agent: Agent,
+        batch: Transitions,
+        noise: Any,
+        context: Context,
+        count: Array,
+        view: CriticView | None = None,
     ) -> tuple[Agent, Array]:
-        head, inputs = context.policy.head, context.normalizer(batch.inputs)
+        head, normalized = context.policy.head, context.normalizer
+        seen = view or CriticView(
+            normalized(batch.inputs), normalized(batch.next_inputs), lambda: seen.stored
+        )
 
         def values(params: Params, inputs: Array, choice: Choice) -> Array:
             q_values = critics(params, inputs, choice.action)
@@ -103,12 +129,11 @@ def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -
 
         target_actor, target_critics = agent.targets
         later = context.predict(agent.actor.params if soft else target_actor, batch.next_inputs)
-        next_inputs = context.normalizer(batch.next_inputs)
-        next_values = values(target_critics, next_inputs, kind.for_target(noise[0], head, later))
+        next_values = values(target_critics, seen.later, kind.for_target(noise[0], head, later))
         target = td_target(batch.reward, batch.discount, next_values)
 
         def critic_loss(params: Params) -> Array:
-            errors = critics(params, inputs, batch.action) - target[None]
+            errors = critics(params, seen.stored, batch.action) - target[None]
             return jnp.square(errors / context.value_size).mean()
 
         assert agent.critics is not None
@@ -117,7 +142,7 @@ def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -
 
         def value(choice: Choice) -> Array:
             judges = trained.params if soft else jax.tree.map(lambda x: x[:1], trained.params)
-            return values(judges, inputs, choice).min(0)
+            return values(judges, seen.now(), choice).min(0)
 
         def actor_loss(params: Params) -> tuple[Array, Choice | None]:
             if own:
@@ -125,7 +150,7 @@ def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -
             prediction = context.predict(params, batch.inputs)
             choice = kind.for_actor(noise[1], head, prediction)
             loss = _PULL_BACK * _saturation(head, prediction) - value(choice) / context.value_size
-            return loss.mean(), choice
+            return (loss + kind.penalty(prediction) if kind.penalty else loss).mean(), choice
 
         def improve_actor(agent: Agent) -> Agent:
             if own:
@@ -145,7 +170,10 @@ def actor_critic(config: TD3FamilyConfig, networks: Networks, kind: ActorKind) -
         targets = polyak(agent.targets, online, config.tau)
         return agent._replace(critics=trained, targets=targets), loss
 
-    return Rule(init, kind.explorer, update, kind.noise, acting)
+    def noise(key: Array, shape: Shape) -> Any:
+        return kind.noise(key, (*shape, kind.head.space.size))
+
+    return Rule(init, kind.explorer, update, noise, acting)
 
 
 def _saturation(head: Head, prediction: Prediction) -> Array:

@@ -1,0 +1,174 @@
+"""`meta_learn`: learn to predict agents whose behaviour drifts, and score it online."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from pdjax.core.dataset import Dataset
+from pdjax.errors import InputError, require_count
+from pdjax.formats.datasets import load_dataset
+from pdjax.formats.files import PathLike
+from pdjax.jobs.driver import Driver
+from pdjax.jobs.progress import Progress
+from pdjax.jobs.results import Report
+from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box
+from pdjax.teaching.config import MAMLConfig
+from pdjax.teaching.maml import Tasks, adapt, maml
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_POINTS = 10**8  # Of a made-up drift.
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class MetaResult(Report):
+    """`errors` holds the mean squared error on each next task, for the method and its rivals."""
+
+    policy: Policy  # Where adaptation starts.
+    config: MAMLConfig
+    errors: dict[str, np.ndarray]
+
+    @property
+    def error(self) -> dict[str, float]:
+        """Over the later half of the tasks."""
+        return {name: float(x[len(x) // 2 :].mean()) for name, x in self.errors.items()}
+
+    def adapt(self, recent: Any) -> Policy:
+        """A model of what an agent will do next, from a dataset of what it did last."""
+        steps = load_dataset(recent).for_task(self.policy)
+        adapted: Policy = jax.jit(adapt)(self.policy, *_flat(steps), self.config)
+        return adapted
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Each next-task error, also written to `path` if there is one."""
+        from pdjax.jobs.plots import error_curves
+
+        return error_curves(self.env, self.errors, path)
+
+    def _figures(self) -> dict[str, Any]:
+        figures = {k: x for k, x in vars(self).items() if k not in ("policy", "config")}
+        return figures | {"error": self.error}
+
+    def _lines(self) -> list[str]:
+        heading = "error    mean square on the next task, over the later half of the tasks"
+        return [heading, *(f"{name:<8} {value:.3g}" for name, value in self.error.items())]
+
+
+def meta_learn(
+    agents: Mapping[str, Any],
+    *,
+    method: str | MAMLConfig = "maml",
+    points: int = 200,
+    seed: int = 0,
+    progress: bool = True,
+    **options: Any,
+) -> MetaResult:
+    """Learn a model that a few steps on an agent's latest task adapt to its next.
+
+    Args:
+        agents: For each agent, what it did in order of time: a list with a dataset for each task,
+            or one dataset, which is cut into tasks. Anything that `load_dataset` takes will do.
+        method: "maml", "first_order" or "baseline"; or a `MAMLConfig`. The baseline always runs.
+        points: The steps in a task. Of each listed dataset, so many are taken, evenly spaced.
+        seed: Decides the first weights and the pairs of tasks.
+        progress: Whether to show progress on standard error.
+        **options: Fields of the config, such as `inner_steps=1`.
+    """
+    stopwatch = Stopwatch()
+    config = method if isinstance(method, MAMLConfig) else MAMLConfig(method=method)
+    config, tasks = config.with_options(**options), _tasks(agents, points)
+    states, count = {}, len(tasks.inputs)
+    with Progress(progress) as shown:
+        for name in dict.fromkeys((config.method, "baseline")):
+            recipe = jax.tree_util.Partial(maml, tasks, config.with_options(method=name))
+            driver = Driver(recipe, seed, stopwatch)
+            for _ in driver.run(count - 1):
+                shown.show(name, driver.steps, count - 1)
+            states[name] = driver.state
+    errors = {name: np.asarray(state.errors, np.float64) for name, state in states.items()}
+    errors["zero"] = np.square(tasks.targets[1:], dtype=np.float64).mean((1, 2, 3))
+    failed = not np.isfinite(errors[config.method]).all()
+    return MetaResult(
+        env=f"{count} tasks of {', '.join(agents)}",
+        engine="",
+        compile_seconds=stopwatch.compile_seconds,
+        run_seconds=stopwatch.run_seconds,
+        notes=("Adapting diverged on some tasks. Lower inner_rate.",) if failed else (),
+        policy=states[config.method].policy,
+        config=config,
+        errors=errors,
+    )
+
+
+def drifting_agents(tasks: int = 100, points: int = 200, seed: int = 0) -> dict[str, Dataset]:
+    """Two made-up agents. An action is a normal density at the observation, and its mean drifts.
+
+    The means move by 0.1 a task and turn back at -8 and 8, so that they stay among the inputs.
+    """
+    require_count("points", points, most=_MOST_POINTS)
+    require_count("tasks", tasks, most=_MOST_POINTS // points)
+    require_count("seed", seed, least=0, most=2**32 - 1)
+    rng, agents = np.random.default_rng(seed), {}
+    for name, start, std in (("agent_0", -6, 2), ("agent_1", 0, 1)):
+        mean = 8 - np.abs((start + 0.1 * np.arange(tasks)[:, None] + 8) % 32 - 16)
+        x = rng.uniform(-10, 10, (tasks, points))
+        y = np.exp(-0.5 * np.square((x - mean) / std)) / (std * math.sqrt(2 * math.pi))
+        agents[name] = Dataset(
+            x.reshape(-1, 1), y.reshape(-1, 1), action_space=Box.between(0, 1, (1,))
+        )
+    return agents
+
+
+def _tasks(agents: Mapping[str, Any], points: int) -> Tasks:
+    require_count("points", points, least=2)
+    if not isinstance(agents, Mapping) or not agents:
+        raise InputError("Pass a dict from each agent's name to its dataset, or list of datasets.")
+    cut = {name: _cut(name, source, points) for name, source in agents.items()}
+    (first, (example, *_)), count = next(iter(cut.items())), len(next(iter(cut.values())))
+    spaces = example.observation_space, example.action_space
+    for name, pieces in cut.items():
+        if len(pieces) != count:
+            raise InputError(f"{name} has {len(pieces)} tasks, but {first} has {count}.")
+        if any((x.observation_space, x.action_space) != spaces for x in pieces):
+            raise InputError(f"Some steps of {name} do not have the spaces of {first}, {example}.")
+    if not isinstance(example.action_space, Box):
+        raise InputError(f"meta_learn predicts real actions, but {first} has {spaces[1]}.")
+    flat = [[_flat(piece) for piece in pieces] for pieces in zip(*cut.values(), strict=True)]
+    inputs, targets = (np.array([[x[part] for x in task] for task in flat]) for part in (0, 1))
+    return Tasks(inputs, targets, spaces[0], _bounded(example.action_space, targets))
+
+
+def _cut(name: str, source: Any, points: int) -> list[Dataset]:
+    if isinstance(source, Sequence) and not isinstance(source, str):
+        listed = [load_dataset(each) for each in source]
+        if short := next((each for each in listed if len(each) < points), None):
+            raise InputError(f"A task of {name} has only {len(short)} steps. Lower points.")
+        pieces = [each.take(np.arange(points) * len(each) // points) for each in listed]
+    else:
+        whole = load_dataset(source)
+        starts = range(len(whole) % points, len(whole), points)  # Any remainder is the oldest.
+        pieces = [whole.take(slice(start, start + points)) for start in starts]
+    if len(pieces) < 3:
+        raise InputError(f"{name} has {len(pieces)} tasks of {points} steps, and needs at least 3.")
+    return pieces
+
+
+def _flat(steps: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    inputs = np.asarray(steps.observation_space.flatten(steps.observations))
+    return inputs, np.asarray(steps.actions, np.float32).reshape(len(steps), -1)
+
+
+def _bounded(space: Box, targets: np.ndarray) -> Box:
+    """The model squashes its outputs. Actions without bounds get twice the range that they span."""
+    if np.isfinite(space.bounds).all():
+        return space
+    low, high = targets.min((0, 1, 2)), targets.max((0, 1, 2))
+    margin = np.where(high > low, (high - low) / 2, 1)
+    return Box.between(*(x.reshape(space.shape) for x in (low - margin, high + margin)))

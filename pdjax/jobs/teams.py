@@ -1,0 +1,167 @@
+"""`train_team` and `evaluate_team`."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from pdjax.core.rollout import Episodes
+from pdjax.envs.managed import Managed
+from pdjax.envs.team_env import TeamEnv
+from pdjax.errors import require_between, require_count
+from pdjax.jobs.episodes import play_episodes
+from pdjax.jobs.evaluate import MAX_EPISODES
+from pdjax.jobs.judges import Court
+from pdjax.jobs.memory import check_fits
+from pdjax.jobs.pairing import PolicyLike, as_policies
+from pdjax.jobs.progress import Progress
+from pdjax.jobs.results import Evaluation
+from pdjax.jobs.run import Callback, Run
+from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.jobs.team_pairing import TeamLike, as_team, paired_team, team_env
+from pdjax.jobs.team_results import TeamEvaluation, TeamResult
+from pdjax.jobs.train import learn_in_stages
+from pdjax.jobs.validation import Verdict, first_batch
+from pdjax.policy.team import Team
+from pdjax.teaching.config import TeamConfig
+from pdjax.teaching.team_learner import team_learner
+
+_RIVALS_STAGES = 10
+
+
+def train_team(
+    algorithm: str | Mapping[str, str] | TeamConfig,
+    env: Any = None,
+    *,
+    init: TeamLike | None = None,
+    worker: PolicyLike | None = None,
+    target_return: float | None = None,
+    seed: int = 0,
+    episodes: int = 100,
+    progress: bool = True,
+    callback: Callback | None = None,
+    **options: Any,
+) -> TeamResult:
+    """Train the agents of a team task together.
+
+    Learners on one side stop as in `train`, by their mean return. Rivals have no best round, so
+    they run to `max_samples` and the last team is returned.
+
+    Args:
+        algorithm: "td3" or "ddpg", a dict of those by agent, or a `TeamConfig`.
+        env: A team task, such as "pdjax:PredatorPrey"; by default the one of `init`.
+        init: Policies by agent, to continue from or, with `frozen=[agent]`, to play beside.
+        worker: A policy for "pdjax:Reach". The team then learns to set its goals.
+        target_return: Stop as soon as the learners' validation return reaches this.
+        seed: Decides the first weights, the exploration and all episodes.
+        episodes: How many fresh episodes the reported returns come from.
+        progress: Whether to show progress on standard error.
+        callback: Called after each stage with its log entry and its team.
+        **options: Fields of the config, such as `critic={"prey": "independent"}`.
+    """
+    stopwatch = Stopwatch()
+    config = algorithm if isinstance(algorithm, TeamConfig) else TeamConfig(algorithm=algorithm)
+    config = config.with_options(**options)
+    require_count("episodes", episodes, most=MAX_EPISODES)
+    if target_return is not None:
+        require_between("target_return", target_return, least=-math.inf)
+    given = as_team({} if init is None else init)
+    if worker is not None:
+        given = Team(given.members, as_policies([worker])[0])
+    env = team_env(given, env)
+    recipe = jax.tree_util.Partial(team_learner, env, config, given.members)
+    recipe()  # Refuses what the learner cannot do.
+    check_fits(config, env)
+    learners = [name for name in env.agents if name not in config.frozen]
+
+    with contextlib.closing(env), Progress(progress) as shown:
+        watcher = callback and (lambda stage, team: callback(stage, _with_worker(team, env)))
+        run = Run(recipe, config, seed, stopwatch, shown, watcher)
+        side = [name for name in learners if env.side(name) == env.side(learners[0])]
+        court = _SideCourt(env, seed, stopwatch, side)
+        if side == learners:
+            continuing = any(name in given for name in learners)
+            stop_reason = learn_in_stages(run, court, config, target_return, continuing)
+        else:
+            stop_reason = _run_rivals(run, court, config, target_return)
+        shown.show("measuring")
+        measured = measure_team(env, run.best, episodes, seed, stopwatch)
+    return TeamResult(
+        **vars(dataclasses.replace(measured, notes=(*measured.notes, *run.notes()))),
+        policy=_with_worker(run.best, env),
+        state=run.driver.state,
+        log=tuple(run.log),
+        stop_reason=stop_reason,
+        training_engine=env.engine,
+        validated=tuple(side),
+        diverged=run.diverged,
+    )
+
+
+def evaluate_team(
+    team: TeamLike, env: Any = None, *, episodes: int = 100, seed: int = 0
+) -> TeamEvaluation:
+    """Each agent's returns in `env`, by default the task that the team was trained on."""
+    require_count("episodes", episodes, most=MAX_EPISODES)
+    team, env = paired_team(team, env)
+    return measure_team(env, team, episodes, seed, Stopwatch())
+
+
+def measure_team(
+    env: TeamEnv, team: Team, episodes: int, seed: int, stopwatch: Stopwatch
+) -> TeamEvaluation:
+    key = stream_key(seed, Stream.REPORT)
+    played = play_episodes(env, [Team(team.members)], 0, key, range(episodes), stopwatch)
+    faulty = int(played.faulty.sum())
+    agents = {
+        name: Evaluation.of(
+            played.returns[name].astype(np.float64),
+            played.lengths,
+            str(env),
+            engine=env.engine,
+            num_params=team[name].num_params,
+            faulty_episodes=faulty,
+        )
+        for name in env.agents
+    }
+    notes = (f"A NaN or infinity cut short {faulty} episodes.",) if faulty else ()
+    seconds = stopwatch.compile_seconds, stopwatch.run_seconds
+    return TeamEvaluation(str(env), env.engine, *seconds, notes, agents)
+
+
+class _SideCourt(Court):
+    """An episode's return is the mean over the agents of one side."""
+
+    def __init__(self, env: TeamEnv, seed: int, stopwatch: Stopwatch, side: Sequence[str]) -> None:
+        super().__init__(env, seed, stopwatch)
+        self._side = side
+
+    def play(self, players: Sequence[Any], player: int, numbers: range) -> Episodes:
+        played = super().play(players, player, numbers)
+        return played._replace(returns=np.mean([played.returns[x] for x in self._side], axis=0))
+
+
+def _run_rivals(run: Run, court: Court, config: TeamConfig, target_return: float | None) -> str:
+    def judge(team: Any, loss: float) -> Verdict:
+        returns = court.play([team], 0, range(first_batch(court.env))).returns
+        mean = float(returns.mean())
+        reached = target_return is not None and mean >= target_return
+        return Verdict(is_best=True, matched=reached, mean_return=mean, episodes=len(returns))
+
+    run.validate(judge)
+    for rounds in filter(None, map(len, np.array_split(range(config.rounds), _RIVALS_STAGES))):
+        run.advance(rounds)
+        if run.diverged:
+            return "the loss diverged"
+        if run.validate(judge).matched:
+            return "target_return was reached"
+    return "max_samples was reached"
+
+
+def _with_worker(team: Team, env: TeamEnv) -> Team:
+    return Team(team.members, env.worker if isinstance(env, Managed) else None)

@@ -1,0 +1,28 @@
+"""Fixed rules for when to advise. All of them advise the adviser's own choice."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.teaching.classroom import Advice, Advisor, Briefing
+from pdjax.teaching.config import TeachingConfig
+
+BASELINES = ("no_teaching", "always", "early", "importance")
+
+
+def baseline(name: str, config: TeachingConfig) -> Advisor:
+    """They differ only in numbers, so they are compiled once."""
+    until = {"no_teaching": 0.0, "early": config.early_share}.get(name, 1.0)
+    threshold = config.importance if name == "importance" else 0.0
+    return jax.tree_util.Partial(
+        _by_rule, float(until), float(threshold), float(config.teacher_noise)
+    )
+
+
+def _by_rule(
+    until: Array, threshold: Array, noise: Array, key: Array, briefing: Briefing
+) -> Advice:
+    importance_key, noise_key = jax.random.split(key)
+    given = (briefing.elapsed < until) & (briefing.importance(importance_key) >= threshold)
+    shift = noise * jax.random.normal(noise_key, briefing.suggested.shape, jnp.float32)
+    return Advice(given, jnp.clip(briefing.suggested + shift, -1, 1).astype(jnp.float32))

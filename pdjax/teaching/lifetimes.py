@@ -1,0 +1,31 @@
+"""A batch of student lifetimes under one advisor that does not learn."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.core.algorithm import Algorithm, Metrics
+from pdjax.teaching.classroom import Advisor, Classroom, Lifetime
+from pdjax.teaching.config import TeachingConfig
+
+
+class LifetimesState(NamedTuple):
+    lifetimes: Lifetime
+    progress: Array  # `[lifetimes, rounds]`.
+    round: Array
+
+
+def lifetimes(classroom: Classroom, advisor: Advisor, config: TeachingConfig) -> Algorithm:
+    """`step` is one round of `num_envs` lifetimes. Its metrics are those of `Report.metrics`."""
+
+    def init(key: Array) -> LifetimesState:
+        progress = jnp.zeros((config.num_envs, config.lifetime_rounds), jnp.float32)
+        return LifetimesState(classroom.start_batch(key), progress, jnp.int32(0))
+
+    def step(key: Array, state: LifetimesState) -> tuple[LifetimesState, Metrics]:
+        lives, report = classroom.batch_round(key, state.lifetimes, state.round, advisor)
+        progress = state.progress.at[:, state.round].set(report.progress)
+        return LifetimesState(lives, progress, state.round + 1), report.metrics
+
+    return Algorithm(init, step)

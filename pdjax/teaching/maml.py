@@ -1,0 +1,133 @@
+"""MAML (Finn et al., 2017) for agents that drift: adapt to them now, to predict them next."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.core.algorithm import Algorithm, Metrics
+from pdjax.core.descent import Descent, Trainee, unless_diverged
+from pdjax.policy.heads import Head
+from pdjax.policy.networks import MLP, FeedForward, Params
+from pdjax.policy.normalizer import Moments
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box, Space
+from pdjax.teaching.config import MAMLConfig
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tasks:
+    """What each agent did at each time, as flat `[tasks, agents, points, size]` arrays."""
+
+    inputs: Any
+    targets: Any
+    observation_space: Space = dataclasses.field(metadata={"static": True})
+    action_space: Box = dataclasses.field(metadata={"static": True})
+
+
+class MAMLState(NamedTuple):
+    policy: Policy  # Before any adaptation.
+    opt_state: Any
+    errors: Array  # Of each task after the first, predicted before it was trained on.
+    task: Array  # The next to be predicted.
+
+
+def adapted(
+    loss: Callable[[Params], Array],
+    params: Params,
+    rate: Any,
+    steps: int,
+    first_order: bool = False,
+) -> Params:
+    """After `steps` of gradient descent. At `first_order`, no gradient flows through those."""
+
+    def step(params: Params, _: None) -> tuple[Params, None]:
+        gradients = jax.grad(loss)(jax.lax.stop_gradient(params) if first_order else params)
+        return jax.tree.map(lambda p, g: (p - rate * g).astype(p.dtype), params, gradients), None
+
+    return jax.lax.scan(step, params, length=steps)[0]
+
+
+def squared_error(policy: Policy, inputs: Array, targets: Array) -> Array:
+    location = policy.predict_flat(inputs)[0].location
+    return jnp.square(policy.head.unclipped(location) - targets).mean()
+
+
+def adapt(policy: Policy, inputs: Array, targets: Array, config: MAMLConfig) -> Policy:
+    """The inner loop, on one agent's flat `[points, size]` arrays."""
+    assert isinstance(policy.action_space, Box)
+    # So that one rate suits actions in any units.
+    width = 2 * policy.action_space.center_and_radius[1].mean()
+
+    def loss(params: Params) -> Array:
+        return squared_error(policy.replace(params=params), inputs, targets) / width**2
+
+    first_order = config.method == "first_order"
+    params = adapted(loss, policy.params, config.inner_rate, config.inner_steps, first_order)
+    return policy.replace(params=params)
+
+
+def pair_weights(newest: Array, count: int, decay: Any) -> Array:
+    """The log-weight of each pair of tasks, by the index of its first."""
+    age = newest - jnp.arange(count)
+    return jnp.where(age >= 0, -decay * age, -jnp.inf)
+
+
+def maml(tasks: Tasks, config: MAMLConfig) -> Algorithm:
+    """`step` meets one new task: it scores its prediction, and only then learns from it.
+
+    Its metric is the outer `loss`. There is a step for each task but the first.
+    """
+    inputs, targets = jnp.asarray(tasks.inputs), jnp.asarray(tasks.targets)
+    network = FeedForward(MLP(config.hidden, tasks.action_space.size, config.activation))
+    descent = Descent(config.optimizer)
+
+    def init(key: Array) -> MAMLState:
+        normalizer = Moments.of(inputs[0].reshape(-1, inputs.shape[-1])).normalizer()
+        head, params = (
+            Head(tasks.action_space, bounding="tanh"),
+            network.init(key, inputs.shape[-1]),
+        )
+        policy = Policy(params, normalizer, network, head, tasks.observation_space)
+        errors = jnp.full(len(inputs) - 1, jnp.nan, jnp.float32)
+        return MAMLState(policy, descent.start(params).opt_state, errors, jnp.int32(1))
+
+    def next_error(policy: Policy, first: Array) -> Array:
+        def of_agent(inputs: Array, targets: Array) -> Array:
+            return squared_error(
+                adapt(policy, inputs[0], targets[0], config), inputs[1], targets[1]
+            )
+
+        pair = first + jnp.arange(2)
+        return jax.vmap(of_agent, 1)(inputs[pair], targets[pair]).mean()
+
+    def plain_error(policy: Policy, first: Array) -> Array:
+        pair = first + jnp.arange(2)
+        return squared_error(policy, inputs[pair], targets[pair])
+
+    def step(key: Array, state: MAMLState) -> tuple[MAMLState, Metrics]:
+        policy, newest = state.policy, state.task - 1
+        errors = state.errors.at[newest].set(next_error(policy, newest))
+        shape = config.updates_per_task, config.pairs
+        weights = pair_weights(newest, len(errors), config.age_decay)
+        drawn = jax.random.categorical(key, weights, shape=shape).at[:, 0].set(newest)
+        error = plain_error if config.method == "baseline" else next_error
+
+        def update(trainee: Trainee, pairs: Array) -> tuple[Trainee, Array]:
+            def loss(params: Params) -> Array:
+                return jax.vmap(error, (None, 0))(policy.replace(params=params), pairs).mean()
+
+            return descent.step(trainee, loss, config.learning_rate)
+
+        before = Trainee(policy.params, state.opt_state)
+        after, losses = jax.lax.scan(update, before, drawn)
+        (params, opt_state), loss = unless_diverged(before, after, after.params, losses.mean())
+        return MAMLState(policy.replace(params=params), opt_state, errors, state.task + 1), {
+            "loss": loss
+        }
+
+    return Algorithm(init, step)
