@@ -1,4 +1,4 @@
-"""HMAT on the one-box task: train a teacher, and judge it against the baselines on fresh lifetimes."""
+"""HMAT on the one-box task: train a teacher, and judge it and the baselines on new lifetimes."""
 
 import argparse
 import json

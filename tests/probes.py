@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdjax.envs.base import Env, Outcome
-from pdjax.policy.spaces import Box
+from pdjax.envs.team_env import TeamEnv
+from pdjax.policy.spaces import Box, Group
 
 
 class Noise(Env):
@@ -71,3 +72,22 @@ class Corridor(gym.Env):
 
     def _obs(self):
         return {"time": np.float32([self.time]), "door": self.door}
+
+
+class Game(TeamEnv):
+    """One move each, blind, for `reward(actions)`. An observation counts the steps."""
+
+    name = engine = "probe"
+    max_episode_steps, episode_batch = 1, 20
+
+    def __init__(self, reward, agents=("a", "b")):
+        self._reward = reward
+        self.observation_space = Group.of(dict.fromkeys(agents, Box((1,))))
+        self.action_space = Group.of(dict.fromkeys(agents, Box.between(-1, 1, (1,))))
+
+    def _start(self, keys):
+        return (), dict.fromkeys(self.agents, jnp.zeros((len(keys), 1)))
+
+    def _advance(self, state, action, active):
+        rewards = self._reward({name: x[:, 0] for name, x in action.items()})
+        return Outcome((), jax.tree.map(lambda x: x + 1, state.obs), rewards, active)

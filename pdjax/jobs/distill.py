@@ -39,6 +39,7 @@ from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.train import learn_in_stages
 from pdjax.policy.heads import Head
 from pdjax.policy.policy import Policy
+from pdjax.policy.team import Team
 
 Method = SupervisedConfig | BPDConfig | GuidedConfig
 METHODS: dict[str, Method] = {
@@ -96,7 +97,7 @@ def distill(
     stopwatch = Stopwatch()
     check_comparison_episodes(episodes)
     shown = Progress(progress)
-    if isinstance(teacher, Mapping):
+    if isinstance(teacher, Mapping) and not isinstance(teacher, Team):
         shared = _multi_task_config(method, dataset).with_options(**options)
         return distill_tasks(teacher, env, shared, seed, episodes, shown, callback, stopwatch)
     teachers, env, recorded = _sources(teacher, env, dataset)

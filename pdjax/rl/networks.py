@@ -21,10 +21,13 @@ from pdjax.rl.config import LearnerConfig
 class Networks:
     """Builds a learner's networks for one task. `init` is a policy to continue from."""
 
-    def __init__(self, env: HasSpaces, config: LearnerConfig, init: Policy | None) -> None:
+    def __init__(
+        self, env: HasSpaces, config: LearnerConfig, init: Policy | None, trained: bool = True
+    ) -> None:
+        """An `init` that is not `trained` only gets critics, so it can be any function."""
         if init is not None and (init.has_memory or not init.sensors.perfect):
             raise InputError("init has memory, noise or delay, which these learners cannot train.")
-        if init is not None and not isinstance(init.network, FeedForward):
+        if trained and init is not None and not isinstance(init.network, FeedForward):
             raise InputError(
                 "init is a wrapped function or an ONNX graph, which pdjax cannot train. "
                 "Distil it first, and pass the student."

@@ -43,8 +43,10 @@ class Crew:
         self._env, self._config, self._given = env, config, given
         self.learners = tuple(sorted(learners))
         _check(env, config, self.learners, given)
+        trained = (config.critic_warmup or 0) < config.max_samples
         self._networks = {
-            name: Networks(env.spaces(name), config, given.get(name)) for name in self.learners
+            name: Networks(env.spaces(name), config, given.get(name), trained)
+            for name in self.learners
         }
         self._kinds = {
             name: deterministic_actor(env.action_space[name], config) for name in self.learners
