@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pdjax.envs.base import Env
     from pdjax.envs.make import make_env
     from pdjax.envs.team_env import TeamEnv
-    from pdjax.errors import InputError, TrainingError
+    from pdjax.errors import InputError, Interrupted, TrainingError
     from pdjax.formats.datasets import load_dataset, save_dataset
     from pdjax.formats.loading import load
     from pdjax.formats.native import save
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from pdjax.jobs.results import Comparison, DistillResult, Evaluation, Stage, TrainResult
     from pdjax.jobs.shrink import shrink
     from pdjax.jobs.shrink_result import ShrinkResult, Trial
+    from pdjax.jobs.sweep import sweep
+    from pdjax.jobs.sweep_result import SweepResult
     from pdjax.jobs.teach import advise, teach
     from pdjax.jobs.teach_results import TeachResult
     from pdjax.jobs.team_pairing import seat
@@ -78,6 +80,7 @@ _MODULES = {
     "GuidedConfig": "distillation.config",
     "GumbelTD3Config": "rl.config",
     "InputError": "errors",
+    "Interrupted": "errors",
     "MAMLConfig": "teaching.config",
     "MLP": "policy.networks",
     "MetaResult": "jobs.meta_learning",
@@ -92,6 +95,7 @@ _MODULES = {
     "ShrinkResult": "jobs.shrink_result",
     "Stage": "jobs.results",
     "SupervisedConfig": "distillation.config",
+    "SweepResult": "jobs.sweep_result",
     "TD3Config": "rl.config",
     "TeachResult": "jobs.teach_results",
     "TeachingConfig": "teaching.config",
@@ -134,6 +138,7 @@ _MODULES = {
     "seat": "jobs.team_pairing",
     "shrink": "jobs.shrink",
     "supervised_distillation": "distillation.supervised",
+    "sweep": "jobs.sweep",
     "sync_agent": "teaching.team_learner",
     "teach": "jobs.teach",
     "team_learner": "teaching.team_learner",

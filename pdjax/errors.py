@@ -1,9 +1,11 @@
 """The errors that pdjax raises on purpose, and the checks that word them."""
 
 import difflib
+import importlib
 import math
 import numbers
 from collections.abc import Collection
+from typing import Any
 
 
 class InputError(ValueError):
@@ -12,6 +14,23 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training failed before it had a usable policy."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a job. `policy` is its best so far; `results` are a sweep's finished runs."""
+
+    def __init__(self, policy: Any, results: Any = None) -> None:
+        kept = "results" if results else "policy" if policy is not None else None
+        super().__init__(*([f"What was trained is in this exception's .{kept}."] if kept else []))
+        self.policy, self.results = policy, results
+
+
+def require_extra(extra: str, module: str) -> Any:
+    """An optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(f"This needs {module}. Run: pip install 'pdjax[{extra}]'") from None
 
 
 def suggest(name: str, choices: Collection[str]) -> str:

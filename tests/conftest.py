@@ -1,5 +1,7 @@
+import contextlib
 import csv
 import os
+import tempfile
 from pathlib import Path
 
 import gymnasium as gym
@@ -8,10 +10,16 @@ import numpy as np
 import pytest
 
 import pdjax
-from pdjax.jobs.stopwatch import _CPU_OPTIONS
+from pdjax.jobs.executor import _CPU_OPTIONS
 
 # Compile the tests' own functions as fast as the jobs compile theirs.
 os.environ["XLA_FLAGS"] = " ".join(f"--{k}={v}".lower() for k, v in _CPU_OPTIONS.items())
+# One cache for the whole run, its workers and its commands, and never the user's own.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 DATA = Path(__file__).parent / "data"
@@ -61,3 +69,19 @@ def loose_broadcasting():
     """brax, gymnax and MJX broadcast implicitly in their own code."""
     with jax.numpy_rank_promotion("allow"):
         yield
+
+
+@contextlib.contextmanager
+def compilations():
+    """The programs that are compiled, or fetched from the cache, meanwhile."""
+    names = []
+
+    def note(event, seconds, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)

@@ -8,9 +8,13 @@ from collections.abc import Iterator, Sequence
 
 import tyro
 
+import pdjax
+from pdjax.cli.base import Command, LongCommand, Output, spare_name, writes
 from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Play, Shrink, Train
+from pdjax.cli.startup import start_jax
+from pdjax.cli.sweeps import Sweep
 from pdjax.cli.teams import MetaLearn, ModelOpponent, Teach, TrainTeam
-from pdjax.errors import InputError, TrainingError
+from pdjax.errors import InputError, Interrupted, TrainingError
 
 
 @contextlib.contextmanager
@@ -27,10 +31,23 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
+def _run(command: Command) -> Output:
+    start_jax(command.hosts)
+    try:
+        return command.run()
+    except Interrupted as interrupted:
+        out = command.out if isinstance(command, LongCommand) else None
+        if out is not None and interrupted.policy is not None and writes():
+            pdjax.save(interrupted.policy, path := spare_name(out))
+            print(f"pdjax: interrupted; the best so far is saved as {path}", file=sys.stderr)
+        raise
+
+
 def main(args: Sequence[str] | None = None) -> int:
     command = tyro.cli(
         Distill
         | Shrink
+        | Sweep
         | Train
         | Collect
         | Evaluate
@@ -47,11 +64,12 @@ def main(args: Sequence[str] | None = None) -> int:
     )
     try:
         with _stdout_to_stderr():
-            text, data = command.run()
+            text, data = _run(command)
     except (InputError, TrainingError, OSError) as error:
         print(f"pdjax: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
-    print(json.dumps(data) if command.json else text)
+    if writes():
+        print(json.dumps(data) if command.json else text)
     return 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -62,13 +63,29 @@ def check_outputs(out: Path | None, plot: Path | None, inputs: Sequence[str]) ->
     check_distinct([out, plot], inputs)
 
 
+def writes() -> bool:
+    from pdjax.jobs.devices import is_writer
+
+    return is_writer()
+
+
+def devices_of(flag: str | None) -> Any:
+    return int(flag) if flag is not None and flag.isdecimal() else flag
+
+
+def spare_name(path: Path) -> Path:
+    """For unfinished work, which must not replace a file that is there."""
+    spares = (path.with_stem(f"{path.stem}.interrupted{n or ''}") for n in itertools.count())
+    return next(x for x in itertools.chain([path], spares) if not x.expanduser().exists())
+
+
 def written(result: Any, trained: Any, out: Path | None, plot: Path | None) -> Output:
     text, data = str(result), result.to_dict()
-    if out is not None:
+    if out is not None and writes():
         pdjax.save(trained, out)
         data |= {"out": str(out), "file_bytes": out.expanduser().stat().st_size}
         text += f"\nsaved    {out}, {data['file_bytes']:,} bytes"
-    if plot is not None:
+    if plot is not None and writes():
         result.plot(plot)
     return text, data
 
@@ -79,9 +96,36 @@ class Command:
     """Decides everything random."""
     json: bool = False
     """Print the result as JSON."""
+    hosts: tuple[str, int, int] | None = None
+    """To run on several hosts: the first one's ADDRESS:PORT, their count, and this one's index."""
 
     def run(self) -> Output:
         raise NotImplementedError
+
+
+@dataclasses.dataclass(kw_only=True)
+class LongCommand(Command):
+    out: Path | None = None
+    """Where to save what was trained, as safetensors. Ctrl-C saves the best so far."""
+    plot: Path | None = None
+    """Where to save the learning curve, such as curve.png."""
+    options: str = "{}"
+    """Any other fields of the method's config, as a JSON object."""
+    checkpoint: Path | None = None
+    """A folder to save the job in. The same command resumes from it."""
+    checkpoint_seconds: float = 30
+    """How often to save it."""
+    log: Path | None = None
+    """A .jsonl file to add each stage to, or a folder for TensorBoard."""
+    devices: str | None = None
+    """How many devices share the work, or "all"."""
+    quiet: bool = False
+    """Show no progress."""
+
+    def _common(self, config: Any) -> dict[str, Any]:
+        names = "seed", "checkpoint", "checkpoint_seconds", "log"
+        flags = {"devices": devices_of(self.devices), "progress": not self.quiet}
+        return config_options(self.options, config) | {x: getattr(self, x) for x in names} | flags
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -156,11 +200,7 @@ class PolicyCommand(Command):
 
 
 @dataclasses.dataclass(kw_only=True)
-class TrainingCommand(PolicyCommand):
-    out: Path | None = None
-    """Where to save the policy, as safetensors."""
-    plot: Path | None = None
-    """Where to save the learning curve, such as curve.png."""
+class TrainingCommand(LongCommand, PolicyCommand):
     hidden: tuple[int, ...] | None = None
     """The widths of the policy's hidden layers; by default 64 64."""
     activation: str | None = None
@@ -169,12 +209,8 @@ class TrainingCommand(PolicyCommand):
     """The policy's, before any decay."""
     max_samples: int | None = None
     """Stop after this many environment steps, even if the return is still improving."""
-    options: str = "{}"
-    """Any other fields of the method's config, as a JSON object."""
     episodes: int = 100
     """How many fresh episodes the reported figures come from."""
-    quiet: bool = False
-    """Show no progress."""
 
     def _start(self, sources: Sequence[str]) -> list["Policy"]:
         check_outputs(self.out, self.plot, sources)
@@ -184,9 +220,7 @@ class TrainingCommand(PolicyCommand):
         """For the job: the flags that were given, of the common ones and `names`."""
         names += ("hidden", "activation", "learning_rate", "max_samples")
         flags = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        options = config_options(self.options, config)
-        common = {"seed": self.seed, "episodes": self.episodes, "progress": not self.quiet}
-        return options | flags | common
+        return self._common(config) | flags | {"episodes": self.episodes}
 
     def _finish(self, result: Any) -> Output:
         return written(result, result.policy, self.out, self.plot)

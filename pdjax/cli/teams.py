@@ -1,33 +1,22 @@
 """The commands for teams, for teaching, and for models of other agents."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 import tyro
 
 import pdjax
-from pdjax.cli.base import Command, Output, check_outputs, config_options, json_object, written
+from pdjax.cli.base import LongCommand, Output, check_outputs, json_object, written
 from pdjax.errors import InputError
 
 _DEMO, _DEMO_TEAM = "demo", "demo-team"
 
 
 @dataclasses.dataclass(kw_only=True)
-class _Job(Command):
-    out: Path | None = None
-    """Where to save what was trained, as safetensors."""
-    plot: Path | None = None
-    """Where to save the learning curve, such as curve.png."""
-    options: str = "{}"
-    """Any other fields of the config, as a JSON object."""
-    quiet: bool = False
-    """Show no progress."""
-
+class _Job(LongCommand):
     def _keywords(self, config: Any, inputs: list[str | None]) -> dict[str, Any]:
         check_outputs(self.out, self.plot, [source for source in inputs if source])
-        options = config_options(self.options, config)
-        return options | {"seed": self.seed, "progress": not self.quiet}
+        return self._common(config)
 
 
 @dataclasses.dataclass(kw_only=True)

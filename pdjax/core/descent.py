@@ -50,11 +50,16 @@ class Descent:
 
 
 def unless_diverged(before: Tree, after: Tree, params: Params, loss: Array) -> tuple[Tree, Array]:
-    """`after` and `loss`; or `before` and NaN, if the loss or any of `params` is not finite."""
+    """`after` and `loss`; or `before` and NaN, if the loss or any of `params` is not finite.
+
+    Counts of updates go on either way, so that under `vmap` all runs keep the same ones.
+    """
     finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves((params, loss))]))
-    return jax.lax.cond(
+    chosen, loss = jax.lax.cond(
         finite.all(), lambda: (after, loss), lambda: (before, jnp.full_like(loss, jnp.nan))
     )
+    counted = jax.tree.map(lambda new, x: new if x.dtype == jnp.int32 else x, after, chosen)
+    return counted, loss
 
 
 def polyak(target: Tree, online: Tree, tau: float | Array) -> Tree:

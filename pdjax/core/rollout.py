@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdjax.core.sensors import empty_delay_line, sense
-from pdjax.envs.base import Env, EnvState, Step, only, select
+from pdjax.core.sharding import spread
+from pdjax.envs.base import Env, EnvState, Step, in_any_run, only, select
 from pdjax.envs.team_env import TeamEnv
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -91,6 +92,7 @@ def unroll(
     """Continue running episodes. Memory starts afresh with each episode."""
 
     def one_step(state: RolloutState, key: Array) -> tuple[RolloutState, Trajectory]:
+        state = spread(state)
         before = env.restart(state.env, state.ended)
         memory = select(state.ended, actor.initial_memory, state.memory)
         action, memory, extras = actor.act(key, before.obs, memory)
@@ -126,6 +128,7 @@ def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Arra
 
     def one_step(carry: Carry) -> Carry:
         time, state, totals = carry
+        state = spread(state)
         active = ~state.ended
         action, memory, _ = actor.act(jax.random.fold_in(key, time), state.env.obs, state.memory)
         env_state, step = env.advance(state.env, action, active)
@@ -141,7 +144,7 @@ def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Arra
         zeros = zeros._replace(returns=dict.fromkeys(env.agents, zeros.returns))
     state = RolloutState(env.reset(starts), actor.initial_memory, ~wanted)
     _, state, totals = jax.lax.while_loop(
-        lambda carry: ~carry[1].ended.all(), one_step, (jnp.int32(0), state, zeros)
+        lambda carry: in_any_run(~carry[1].ended), one_step, (jnp.int32(0), state, zeros)
     )
     env.release(state.env)
     return totals

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pdjax.core.sharding import spread
+
 
 class Store(NamedTuple):
     rows: Any  # A pytree of `[capacity, ...]` arrays.
@@ -41,7 +43,12 @@ class Store(NamedTuple):
         return bits % jnp.maximum(self.size, 1).astype(jnp.uint32)
 
     def take(self, indices: Array) -> Any:
-        return jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), self.rows)
+        return take(self.rows, indices)
+
+
+def take(rows: Any, indices: Array) -> Any:
+    """A batch of rows. On a mesh, each device takes its share."""
+    return spread(jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), rows))
 
 
 def row_bytes(example: Any) -> int:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 from pdjax.errors import InputError, require_count
 from pdjax.policy.spaces import ActionSpace, Box, Observation, Space
@@ -64,6 +65,15 @@ def only(mask: Array, tree: Any) -> Any:
     return select(mask, tree, jax.tree.map(jnp.zeros_like, tree))
 
 
+@custom_vmap
+def in_any_run(mask: Array) -> Array:
+    """`mask.any()`, over the runs of a `vmap` too, so that a `cond` on it can still skip."""
+    return mask.any()
+
+
+in_any_run.def_vmap(lambda size, batched, mask: (in_any_run(mask), False))
+
+
 def finite_rows(tree: Any) -> Array:
     rows = (jnp.isfinite(x).all(tuple(range(1, x.ndim))) for x in jax.tree.leaves(tree))
     return functools.reduce(jnp.logical_and, rows)
@@ -91,6 +101,8 @@ class Env(abc.ABC):
     episode_batch = 100  # How many evaluation episodes to run at once.
     skips_inactive = False  # Whether a part-filled batch of them is cheaper than a full one.
     steps_are_slow = False  # Whether one costs about as much as a gradient update.
+    on_the_host = False  # Whether its steps are callbacks.
+    by_name = False  # Whether its task, engine and wrappers say all that it does.
     frames_per_second = 30.0
     time_feature = False
     reward_delay = 1
@@ -164,7 +176,7 @@ class Env(abc.ABC):
             owed = None if state.owed is None else jnp.where(mask, 0, state.owed)
             return EnvState(obs, _strongly_typed(inner), keys, time, owed)
 
-        restarted: EnvState = jax.lax.cond(mask.any(), restart, lambda state: state, state)
+        restarted: EnvState = jax.lax.cond(in_any_run(mask), restart, lambda state: state, state)
         return restarted
 
     def unstarted(self, keys: Array) -> EnvState:
@@ -216,6 +228,19 @@ class Env(abc.ABC):
 
     def _wrapped_like_self(self, other: "Env") -> "Env":
         return other.with_time_feature() if self.time_feature else other
+
+    def _identity(self) -> Any:
+        """Equal environments share their compiled code."""
+        if not self.by_name:
+            return id(self)
+        sizes = self.max_episode_steps, self.episode_batch, self.reward_delay
+        return type(self), self.task, self.engine, self.time_feature, sizes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Env) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
     def __str__(self) -> str:
         delay = f" with rewards every {self.reward_delay} steps" if self.reward_delay > 1 else ""

@@ -50,7 +50,7 @@ class MujocoEnv(Env):
             from pdjax.envs.native_physics import NativePhysics
 
             self._physics = NativePhysics(self._rules)
-            self.skips_inactive = True
+            self.skips_inactive = self.on_the_host = True
 
     def _start(self, keys: Array) -> tuple[Any, Observation]:
         inner = self._physics.start(*jax.vmap(self._rules.start)(keys))
@@ -67,7 +67,7 @@ class MujocoEnv(Env):
         if self.engine == "mujoco" or mjx_is_exact(self._spec, self._kwargs):
             return self
         native = self._wrapped_like_self(MujocoEnv(self._spec, self._kwargs, "mujoco"))
-        native.task = self.task
+        native.task, native.by_name = self.task, self.by_name
         return native
 
     def for_video(self) -> Env:

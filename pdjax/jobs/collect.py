@@ -13,9 +13,9 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, TrainingError, require_between, require_count
 from pdjax.formats.datasets import MAX_BYTES
 from pdjax.jobs.episodes import episode_keys
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.pairing import PolicyLike, paired
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.heads import epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -67,14 +67,14 @@ def collect(
 
 def _play(env: Env, policy: Policy, noise: float, count: int, steps: int, seed: int) -> Trajectory:
     """Until every episode that started in the first `steps` steps has ended."""
-    key, stopwatch = stream_key(seed, Stream.TRAINING), Stopwatch()
+    key, executor = stream_key(seed, Stream.TRAINING), Executor()
     starts = episode_keys(stream_key(seed, Stream.INIT), jax.numpy.arange(count))
     state = RolloutState.before_start(env, starts, policy_actor(policy, count).initial_memory)
     chunks: list[Trajectory] = []
     finished = np.zeros(count, bool)
     while not finished.all():
         first = len(chunks) * _CHUNK_STEPS
-        state, chunk = stopwatch.call(_chunk, env, policy, np.float32(noise), key, first, state)
+        state, chunk = executor.call(_chunk, env, policy, np.float32(noise), key, first, state)
         chunks.append(jax.device_get(chunk))
         finished |= np.asarray(chunks[-1].step.done)[max(steps - 1 - first, 0) :].any(0)
     env.release(state.env)

@@ -15,9 +15,9 @@ from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.supervised import supervised_distillation
 from pdjax.envs.base import Env
 from pdjax.jobs.driver import Driver
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.results import Diagnosis
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box
 
@@ -39,7 +39,7 @@ def diagnose(
     config: SupervisedConfig,
     store: Store,
     seed: int,
-    stopwatch: Stopwatch,
+    executor: Executor,
 ) -> Diagnosis:
     """`store` holds the states that `student` was trained on."""
     key = stream_key(seed, Stream.VALIDATION)
@@ -47,9 +47,9 @@ def diagnose(
 
     def errors(policy: Policy) -> _Errors:
         fixed = tuple(teachers), env, following, policy, key
-        return _Errors(*(float(stopwatch.call(_fresh_error, *fixed, np.int32(n))) for n in (0, 1)))
+        return _Errors(*(float(executor.call(_fresh_error, *fixed, np.int32(n))) for n in (0, 1)))
 
-    fresh, seen = errors(student), float(stopwatch.call(_stored_error, student, store, key))
+    fresh, seen = errors(student), float(executor.call(_stored_error, student, store, key))
     drives = config.actor in ("student", "dagger")
     unseen = fresh.own_states if drives else fresh.teachers_states
     if min(unseen, fresh.teachers_states) > _CLEARLY * seen:
@@ -63,7 +63,7 @@ def diagnose(
 
     width = int(np.clip(2 * max(config.hidden, default=0), *_LARGER_WIDTHS))
     hidden = (width,) * max(len(config.hidden), 2)
-    larger = _briefly_trained(teachers, env, following, hidden, seed, stopwatch)
+    larger = _briefly_trained(teachers, env, following, hidden, seed, executor)
     other, shape = errors(larger).teachers_states, "x".join(map(str, hidden))
     evidence = f"its error is {fresh[0]:.2g}, and that of a {shape} student is {other:.2g}"
     if fresh.teachers_states > _CLEARLY * other:
@@ -81,7 +81,7 @@ def _briefly_trained(
     config: SupervisedConfig,
     hidden: tuple[int, ...],
     seed: int,
-    stopwatch: Stopwatch,
+    executor: Executor,
 ) -> Policy:
     samples, usual = _LARGER_ROUNDS * config.samples_per_round, SupervisedConfig()
     config = config.with_options(
@@ -94,11 +94,11 @@ def _briefly_trained(
         capacity=samples,
     )
     driver = Driver(
-        jax.tree_util.Partial(supervised_distillation, teachers, env, config), seed, stopwatch
+        jax.tree_util.Partial(supervised_distillation, teachers, env, config), seed, executor
     )
     for _ in driver.run(_LARGER_ROUNDS):
         pass
-    env.release(driver.state.rollout.env)
+    driver.release(env)
     policy: Policy = driver.state.policy
     return policy
 

@@ -29,13 +29,13 @@ from pdjax.jobs import diagnosis, held_out, judges
 from pdjax.jobs.distill_tasks import MultiTaskResult, distill_tasks
 from pdjax.jobs.driver import Recipe
 from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
+from pdjax.jobs.job import current_executor, long_job
 from pdjax.jobs.memory import check_fits
 from pdjax.jobs.pairing import PolicyLike, env_for, paired
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.recorded import measure_against_dataset
 from pdjax.jobs.results import DistillResult, Pruning
 from pdjax.jobs.run import Callback, Run
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.train import learn_in_stages
 from pdjax.policy.heads import Head
 from pdjax.policy.policy import Policy
@@ -63,6 +63,7 @@ def distill(
 def distill(
     teacher: PolicyLike | Sequence[PolicyLike] | Dataset, env: Any = None, **options: Any
 ) -> DistillResult: ...
+@long_job
 def distill(
     teacher: PolicyLike | Sequence[PolicyLike] | Mapping[str, PolicyLike] | Dataset,
     env: Any = None,
@@ -94,12 +95,12 @@ def distill(
         callback: Called after each stage with its log entry and its student.
         **options: Fields of the method's config, such as `hidden=(32, 32)` or `loss="kl"`.
     """
-    stopwatch = Stopwatch()
+    executor = current_executor()
     check_comparison_episodes(episodes)
     shown = Progress(progress)
     if isinstance(teacher, Mapping) and not isinstance(teacher, Team):
         shared = _multi_task_config(method, dataset).with_options(**options)
-        return distill_tasks(teacher, env, shared, seed, episodes, shown, callback, stopwatch)
+        return distill_tasks(teacher, env, shared, seed, episodes, shown, callback, executor)
     teachers, env, recorded = _sources(teacher, env, dataset)
     parts = None if recorded is None else held_out.split(recorded)
     config = config_for(method, env if parts is None else None, options.get("memory"))
@@ -108,28 +109,28 @@ def distill(
     recipe()  # Refuses what the method cannot do.
 
     with contextlib.closing(env) if env else contextlib.nullcontext(), shown:
-        run = Run(recipe, config, seed, stopwatch, shown, callback, parts and len(parts.training))
-        court = env and judges.Court(env, seed, stopwatch)
+        run = Run(recipe, config, seed, executor, shown, callback, parts and len(parts.training))
+        court = env and judges.Court(env, seed, executor)
         stop_reason = _train(run, court, teachers, parts, config)
-        run.release(env)
+        run.driver.release(env)
         student = without_dead_units(run.best) if run.best.is_pruned else run.best
         if teachers:
             players = (student, *teachers)
-            comparison = measure_kept(court.env, players, episodes, seed, stopwatch, shown)
+            comparison = measure_kept(court.env, players, episodes, seed, executor, shown)
         else:
             assert recorded is not None
             comparison = measure_against_dataset(
-                court.env if court else None, student, recorded, episodes, seed, stopwatch
+                court.env if court else None, student, recorded, episodes, seed, executor
             )
         found, short = None, diagnose and comparison.kept < diagnosis.SHORT and not run.diverged
         if short and parts is None and isinstance(config, SupervisedConfig):
             shown.show("diagnosing")
             store = run.driver.state.store
-            found = diagnosis.diagnose(student, teachers, env, config, store, seed, stopwatch)
+            found = diagnosis.diagnose(student, teachers, env, config, store, seed, executor)
     whole_job = dataclasses.replace(
         comparison,
-        compile_seconds=stopwatch.compile_seconds,
-        run_seconds=stopwatch.run_seconds,
+        compile_seconds=executor.compile_seconds,
+        run_seconds=executor.run_seconds,
         notes=(*comparison.notes, *run.notes()),
     )
     return DistillResult(

@@ -13,12 +13,12 @@ from pdjax.errors import InputError, require_count
 from pdjax.formats.files import PathLike
 from pdjax.jobs import judges
 from pdjax.jobs.evaluate import measure_kept
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.pairing import paired
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import Comparison, Stage, plain
 from pdjax.jobs.run import Callback, Run
 from pdjax.jobs.statistics import Interval
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.multi_task import MultiTaskPolicy
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def distill_tasks(
     episodes: int,
     progress: Progress,
     callback: Callback | None,
-    stopwatch: Stopwatch,
+    executor: Executor,
 ) -> MultiTaskResult:
     pairs = {name: paired([teachers[name]], env) for name, env in _named(teachers, envs).items()}
     policies, built = {k: x[0][0] for k, x in pairs.items()}, {k: x[1] for k, x in pairs.items()}
@@ -87,15 +87,15 @@ def distill_tasks(
     with contextlib.ExitStack() as stack, progress:
         for env in built.values():
             stack.callback(env.close)
-        courts = {name: judges.Court(env, seed, stopwatch) for name, env in built.items()}
+        courts = {name: judges.Court(env, seed, executor) for name, env in built.items()}
         each = {name: judges.against_teachers(courts[name], [policies[name]]) for name in built}
-        run = Run(recipe, config, seed, stopwatch, progress, callback, tasks=len(built))
+        run = Run(recipe, config, seed, executor, progress, callback, tasks=len(built))
         stop_reason = run.in_stages(config.stages(), judges.on_every_task(each))
         tasks = {}
         for name, court in courts.items():
             built[name].release(run.driver.state.tasks[name].rollout.env)
             players = run.best.for_task(name), policies[name]
-            tasks[name] = measure_kept(court.env, players, episodes, seed, stopwatch, progress)
+            tasks[name] = measure_kept(court.env, players, episodes, seed, executor, progress)
     log, notes = tuple(run.log), tuple(run.notes())
     return MultiTaskResult(run.best, tasks, run.driver.state, log, stop_reason, notes)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,14 @@ from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.descent import Tree
+from pdjax.core.sharding import whole
+from pdjax.envs.base import Env, EnvState
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 
+if TYPE_CHECKING:
+    from pdjax.jobs.executor import Executor
+
+Part = TypeVar("Part")
 # A `jax.tree_util.Partial` that builds the algorithm. Its arrays and floats are then arguments
 # of the compiled code, so another teacher, seed or rate compiles nothing new.
 Recipe = Callable[[], Algorithm]
@@ -22,7 +27,7 @@ _CHUNK_STEPS = 8
 
 @jax.jit
 def initial_state(recipe: Recipe, key: Array) -> Any:
-    return recipe().init(key)
+    return whole(recipe().init(key))
 
 
 @functools.partial(jax.jit, donate_argnames="state")
@@ -37,7 +42,7 @@ def run_chunk(
         return state, jax.tree.map(jnp.add, carry[1], metrics)
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, key, state)[1])
-    result: tuple[Any, Metrics] = jax.lax.fori_loop(first, last, one_step, (state, zeros))
+    result: tuple[Any, Metrics] = whole(jax.lax.fori_loop(first, last, one_step, (state, zeros)))
     return result
 
 
@@ -47,26 +52,47 @@ def copied(tree: Tree) -> Tree:
     return copy
 
 
+def parts_of(tree: Any, kind: type[Part]) -> list[Part]:
+    """The nodes of that kind, such as the environments in a recipe."""
+    nodes = jax.tree.leaves(tree, lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
 class Driver:
     def __init__(
-        self, recipe: Recipe, seed: int, stopwatch: Stopwatch, stream: Stream | None = None
+        self, recipe: Recipe, seed: int, executor: "Executor", stream: Stream | None = None
     ) -> None:
         """An algorithm that only judges takes its keys from that `stream`."""
-        self._recipe, self._stopwatch = recipe, stopwatch
+        self._recipe, self._executor = recipe, executor
         key, self._key = stream_key(seed, Stream.INIT), stream_key(seed, Stream.TRAINING)
         if stream is not None:
             key, self._key = jax.random.split(stream_key(seed, stream))
-        self.state = stopwatch.call(initial_state, recipe, key, runs_once=True)
-        self.steps = 0
-        stopwatch.prepare(run_chunk, recipe, self._key, self.state, np.int32(0), np.int32(0))
+        self.state, self.steps = executor.compute(initial_state, recipe, key, runs_once=True), 0
+        executor.prepare(run_chunk, *self._chunk_arguments(0))
 
     def run(self, steps: int) -> Iterator[tuple[int, dict[str, Any]]]:
         """Advance, yielding each chunk's length and summed metrics. The old state is consumed."""
         end = self.steps + steps
-        while self.steps < end:
-            first, last = self.steps, min(self.steps + _CHUNK_STEPS, end)
-            self.state, metrics = self._stopwatch.call(
-                run_chunk, self._recipe, self._key, self.state, np.int32(first), np.int32(last)
-            )
-            self.steps = last
-            yield last - first, {name: np.asarray(x).item() for name, x in metrics.items()}
+        while (first := self.steps) < end:
+            metrics = self._advance(min(first + _CHUNK_STEPS, end))
+            yield self.steps - first, {name: np.asarray(x).item() for name, x in metrics.items()}
+
+    def read(self, part: Callable[[Any], Any]) -> Any:
+        """A copy of part of the state, for a job to go by."""
+        return copied(part(self.state))
+
+    def snapshot(self) -> Any:
+        return self.read(lambda state: state.policy)
+
+    def release(self, env: Env) -> None:
+        """Say that training is over, so that a host environment can reuse its simulators."""
+        for part in parts_of(self.state, EnvState):
+            env.release(part)
+
+    def _chunk_arguments(self, last: int) -> tuple[Any, ...]:
+        return self._recipe, self._key, self.state, np.int32(self.steps), np.int32(last)
+
+    def _advance(self, last: int) -> dict[str, Any]:
+        self.state, metrics = self._executor.compute(run_chunk, *self._chunk_arguments(last))
+        self.steps = last
+        return dict(metrics)

@@ -1,7 +1,7 @@
 """Playing numbered episodes with several policies, from the same starts."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,15 @@ import numpy as np
 from jax import Array
 
 from pdjax.core.rollout import Actor, Episodes, policy_actor, run_episodes
+from pdjax.core.sharding import whole
 from pdjax.envs.base import Env
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Observation
 from pdjax.policy.team import Team
+
+if TYPE_CHECKING:
+    from pdjax.jobs.executor import Executor
 
 RANDOM = -1  # The player that acts uniformly.
 
@@ -29,7 +32,7 @@ def episode_keys(key: Array, numbers: Array) -> Array:
 
 
 @jax.jit
-def _play_batch(
+def play_batch(
     env: Env,
     players: tuple[Policy | Team, ...],
     sampling: Sampling,
@@ -59,7 +62,10 @@ def _play_batch(
     actor = Actor(act, tuple(each.initial_memory for each in actors))
     numbers = first + jnp.arange(count + 1, dtype=jnp.int32)
     keys = episode_keys(key, numbers.at[count].set(-1 - first))  # The extra one is for actions.
-    return run_episodes(keys[count], actor, env, keys[:count], numbers[:count] < last)
+    played: Episodes = whole(
+        run_episodes(keys[count], actor, env, keys[:count], numbers[:count] < last)
+    )
+    return played
 
 
 def play_episodes(
@@ -68,13 +74,12 @@ def play_episodes(
     player: int,
     key: Array,
     numbers: range,
-    stopwatch: Stopwatch,
+    executor: "Executor",
     sample: bool = False,
 ) -> Episodes:
     """Episodes of `players[player]`, or of `RANDOM`. An episode's number decides its start."""
     batches = [
-        stopwatch.call(
-            _play_batch,
+        executor.play(
             env,
             tuple(players),
             Sampling(sample),

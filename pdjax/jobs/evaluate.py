@@ -12,11 +12,11 @@ from pdjax.errors import require_count
 from pdjax.formats.onnx_policy import assumed
 from pdjax.jobs import statistics
 from pdjax.jobs.episodes import RANDOM, play_episodes
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.pairing import PolicyLike, as_policies, paired
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import Comparison, Evaluation
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.policy import Policy
 
 MAX_EPISODES = 1_000_000
@@ -34,9 +34,7 @@ def evaluate(
     require_count("episodes", episodes, most=MAX_EPISODES)
     players, env = paired([policy], env)
     with contextlib.closing(env.exact) as exact:
-        return measure(
-            exact, players, [0], "policy", episodes, seed, Stopwatch(), not deterministic
-        )
+        return measure(exact, players, [0], "policy", episodes, seed, Executor(), not deterministic)
 
 
 def compare(
@@ -53,7 +51,7 @@ def compare(
     players, env = paired([student, *as_policies(teacher)], env)
     with contextlib.closing(env.exact) as exact:
         return measure_kept(
-            exact, players, episodes, seed, Stopwatch(), Progress(False), not deterministic
+            exact, players, episodes, seed, Executor(), Progress(False), not deterministic
         )
 
 
@@ -66,7 +64,7 @@ def measure_kept(
     players: Sequence[Policy],
     episodes: int,
     seed: int,
-    stopwatch: Stopwatch,
+    executor: Executor,
     progress: Progress,
     sample: bool = False,
 ) -> Comparison:
@@ -75,7 +73,7 @@ def measure_kept(
     measured: list[Evaluation] = []
     for role, indices in roles.items():
         progress.show(f"measuring: {role}", len(measured), len(roles))
-        measured.append(measure(env, players, indices, role, episodes, seed, stopwatch, sample))
+        measured.append(measure(env, players, indices, role, episodes, seed, executor, sample))
     student, teacher, random = measured
     kept, interval = statistics.share_kept(student.returns, teacher.returns, random.returns)
     notes = list(dict.fromkeys(note for evaluation in measured for note in evaluation.notes))
@@ -89,8 +87,8 @@ def measure_kept(
     return Comparison(
         env=str(env),
         engine=env.engine,
-        compile_seconds=stopwatch.compile_seconds,
-        run_seconds=stopwatch.run_seconds,
+        compile_seconds=executor.compile_seconds,
+        run_seconds=executor.run_seconds,
         notes=tuple(notes),
         student=student,
         teacher=teacher,
@@ -107,14 +105,14 @@ def measure(
     role: str,
     episodes: int,
     seed: int,
-    stopwatch: Stopwatch,
+    executor: Executor,
     sample: bool = False,
 ) -> Evaluation:
     """The mean, episode by episode, over the players at `indices`."""
     key = stream_key(seed, Stream.REPORT)
-    compiling, running = stopwatch.compile_seconds, stopwatch.run_seconds
+    compiling, running = executor.compile_seconds, executor.run_seconds
     played = [
-        play_episodes(env, players, index, key, range(episodes), stopwatch, sample)
+        play_episodes(env, players, index, key, range(episodes), executor, sample)
         for index in indices
     ]
     returns = np.array([each.returns for each in played], np.float64).mean(0)
@@ -136,6 +134,6 @@ def measure(
         interval=statistics.mean_interval(returns),
         num_params=sum(players[i].num_params for i in indices if i != RANDOM) // len(indices),
         faulty_episodes=faulty,
-        compile_seconds=stopwatch.compile_seconds - compiling,
-        run_seconds=stopwatch.run_seconds - running,
+        compile_seconds=executor.compile_seconds - compiling,
+        run_seconds=executor.run_seconds - running,
     )

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from pdjax.core.rollout import Given, rollout, rows
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.heads import Prediction
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -29,7 +29,7 @@ class Errors(NamedTuple):
     share_differing: float | None  # Of the observations, for discrete actions.
 
 
-def observations(policy: Policy, env: Env | None, seed: int, stopwatch: Stopwatch) -> Given:
+def observations(policy: Policy, env: Env | None, seed: int, executor: Executor) -> Given:
     """A batch that the policy meets in `env`; without one, drawn around its normaliser's mean."""
     space, seen = policy.observation_space, policy.view.indices(policy.observation_space)
     key = stream_key(seed, Stream.INIT)
@@ -42,7 +42,7 @@ def observations(policy: Policy, env: Env | None, seed: int, stopwatch: Stopwatc
             values[:, seen] = mean + values[:, seen] / np.where(scale == 0, 1, scale)
         obs = _drawn(space, values, rng)
         return Given(obs, np.asarray(_memories(policy, obs)) if policy.has_memory else ())
-    given, faulty = jax.device_get(stopwatch.call(_visit, key, policy, env))
+    given, faulty = jax.device_get(executor.call(_visit, key, policy, env))
     if faulty.all():
         raise InputError(f"Every step in {env} had a NaN or infinity. Check it, or leave out env.")
     return Given._make(jax.tree.map(lambda x: x[~faulty], given))

@@ -13,9 +13,9 @@ from pdjax.envs.base import Env
 from pdjax.formats import int8
 from pdjax.jobs.driver import Driver
 from pdjax.jobs.episodes import RANDOM
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.judges import Court
 from pdjax.jobs.progress import Progress
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.validation import MOST_EPISODES
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import FeedForward
@@ -33,11 +33,11 @@ def recover(
     policy: Policy,
     env: Env,
     seed: int,
-    stopwatch: Stopwatch,
+    executor: Executor,
     progress: Progress,
 ) -> tuple[Policy, str | None]:
     """The better int8 policy on validation episodes, and a note if there were two."""
-    court = Court(env, seed, stopwatch)
+    court = Court(env, seed, executor)
 
     def returns(players: Sequence[Policy], player: int) -> np.ndarray:
         return court.player(players, [player])(range(MOST_EPISODES))
@@ -50,7 +50,7 @@ def recover(
     lead = (wanted - returns((rounded, policy), RANDOM)).mean()
     if lead <= 0 or lost <= _TOLERANCE * lead:
         return rounded, None
-    tuned = fine_tune(rounded, grid, policy, env, seed, stopwatch, progress)
+    tuned = fine_tune(rounded, grid, policy, env, seed, executor, progress)
     progress.show("validating the fine-tuned int8")
     gained = (returns((tuned, policy), 0) - plain).mean()
     note = f"Rounding lost {lost / lead:.1%} on validation episodes, and fine-tuning "
@@ -65,7 +65,7 @@ def fine_tune(
     policy: Policy,
     env: Env,
     seed: int,
-    stopwatch: Stopwatch,
+    executor: Executor,
     progress: Progress,
 ) -> Policy:
     """`rounded`, trained to act like `policy` while its weights stay int8."""
@@ -78,7 +78,7 @@ def fine_tune(
     config = config.with_options(max_samples=_ROUNDS * config.samples_per_round)
     start = rounded.replace(network=int8.Rounding(policy.network.module, grid))
     recipe = jax.tree_util.Partial(supervised_distillation, policy, env, config, start)
-    driver = Driver(recipe, seed, stopwatch)
+    driver = Driver(recipe, seed, executor)
     for _ in driver.run(_ROUNDS):
         progress.show("fine-tuning", driver.steps, _ROUNDS)
     env.release(driver.state.rollout.env)

@@ -9,9 +9,9 @@ import numpy as np
 from pdjax.core.rollout import Episodes
 from pdjax.envs.base import Env
 from pdjax.jobs.episodes import RANDOM, play_episodes
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.scoreboard import Scoreboard
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.validation import Player, Validator, Verdict, first_batch
 from pdjax.policy.policy import Policy
 
@@ -21,12 +21,12 @@ Judge = Callable[[Any, float], Verdict]  # Given the student and its training lo
 class Court:
     """Where validation episodes are played."""
 
-    def __init__(self, env: Env, seed: int, stopwatch: Stopwatch) -> None:
-        self.env, self._stopwatch = env.exact, stopwatch
+    def __init__(self, env: Env, seed: int, executor: Executor) -> None:
+        self.env, self._executor = env.exact, executor
         self._key = stream_key(seed, Stream.VALIDATION)
 
     def play(self, players: Sequence[Policy], player: int, numbers: range) -> Episodes:
-        return play_episodes(self.env, players, player, self._key, numbers, self._stopwatch)
+        return play_episodes(self.env, players, player, self._key, numbers, self._executor)
 
     def player(self, players: Sequence[Policy], indices: Sequence[int]) -> Player:
         """The mean, episode by episode, over the players at `indices`."""

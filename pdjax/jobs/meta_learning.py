@@ -12,10 +12,10 @@ from pdjax.core.dataset import Dataset
 from pdjax.errors import InputError, require_count
 from pdjax.formats.datasets import load_dataset
 from pdjax.formats.files import PathLike
-from pdjax.jobs.driver import Driver
+from pdjax.jobs.job import current_executor, long_job
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import Report
-from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.jobs.seeds import require_seed
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box
 from pdjax.teaching.config import MAMLConfig
@@ -61,6 +61,7 @@ class MetaResult(Report):
         return [heading, *(f"{name:<8} {value:.3g}" for name, value in self.error.items())]
 
 
+@long_job
 def meta_learn(
     agents: Mapping[str, Any],
     *,
@@ -81,25 +82,25 @@ def meta_learn(
         progress: Whether to show progress on standard error.
         **options: Fields of the config, such as `inner_steps=1`.
     """
-    stopwatch = Stopwatch()
+    executor = current_executor()
     config = method if isinstance(method, MAMLConfig) else MAMLConfig(method=method)
     config, tasks = config.with_options(**options), _tasks(agents, points)
     states, count = {}, len(tasks.inputs)
     with Progress(progress) as shown:
         for name in dict.fromkeys((config.method, "baseline")):
             recipe = jax.tree_util.Partial(maml, tasks, config.with_options(method=name))
-            driver = Driver(recipe, seed, stopwatch)
+            driver = executor.driver(recipe, seed)
             for _ in driver.run(count - 1):
                 shown.show(name, driver.steps, count - 1)
-            states[name] = driver.state
+            states[name] = driver.read(lambda state: state._replace(opt_state=None))
     errors = {name: np.asarray(state.errors, np.float64) for name, state in states.items()}
     errors["zero"] = np.square(tasks.targets[1:], dtype=np.float64).mean((1, 2, 3))
     failed = not np.isfinite(errors[config.method]).all()
     return MetaResult(
         env=f"{count} tasks of {', '.join(agents)}",
         engine="",
-        compile_seconds=stopwatch.compile_seconds,
-        run_seconds=stopwatch.run_seconds,
+        compile_seconds=executor.compile_seconds,
+        run_seconds=executor.run_seconds,
         notes=("Adapting diverged on some tasks. Lower inner_rate.",) if failed else (),
         policy=states[config.method].policy,
         config=config,
@@ -114,7 +115,7 @@ def drifting_agents(tasks: int = 100, points: int = 200, seed: int = 0) -> dict[
     """
     require_count("points", points, most=_MOST_POINTS)
     require_count("tasks", tasks, most=_MOST_POINTS // points)
-    require_count("seed", seed, least=0, most=2**32 - 1)
+    require_seed(seed)
     rng, agents = np.random.default_rng(seed), {}
     for name, start, std in (("agent_0", -6, 2), ("agent_1", 0, 1)):
         mean = 8 - np.abs((start + 0.1 * np.arange(tasks)[:, None] + 8) % 32 - 16)

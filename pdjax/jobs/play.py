@@ -78,7 +78,7 @@ def _cast(sources: list[Any], env: Any) -> tuple[Sequence[Policy | Team], Env]:
     if not isinstance(loaded[0], Mapping):
         return paired(loaded, env)
     pairs = [paired_team(team, env) for team in loaded]
-    return [Team(team.members) for team, _ in pairs], pairs[0][1]
+    return [team for team, _ in pairs], pairs[0][1]
 
 
 def _film(policy: Policy | Team, env: Env, starts: jax.Array) -> Iterator[tuple[np.ndarray, float]]:

@@ -12,6 +12,7 @@ from pdjax.errors import require_choice
 from pdjax.formats.files import PathLike, check_writable, replacing
 from pdjax.jobs.results import Comparison, Evaluation, Stage
 from pdjax.jobs.shrink_result import ShrinkResult
+from pdjax.jobs.sweep_result import SweepResult, caption, setting_of
 
 
 def check_plot_path(path: PathLike) -> str:
@@ -104,6 +105,32 @@ def lifetime_curves(
     axes.set(xlabel="episodes", ylabel="return without advice")
     axes.legend()
     return _finished(figure, title, path)
+
+
+def sweep_figure(result: SweepResult, path: PathLike | None) -> Figure:
+    summary, measure = result.summary, result.measure
+    settings = list(dict.fromkeys(map(setting_of, result.settings)))
+    figure = Figure(
+        figsize=(10, max(3.6, min(1.5 + 0.3 * len(settings), 40))), layout="constrained"
+    )
+    finals, curves = figure.subplots(1, 2)
+    column = {"action_error": "validation_error"}.get(measure, "validation_return")
+    for run, own, row in zip(result, result.settings, result.table, strict=True):
+        if not row["diverged"]:
+            color = f"C{(place := settings.index(setting_of(own)))}"
+            finals.plot(row[measure], place, ".", color=color, alpha=0.5)
+            points = [(stage.updates, getattr(stage, column)) for stage in run.log]
+            curves.plot(*zip(*points, strict=True), ".-", color=color, alpha=0.4)
+    for place, row in enumerate(summary):
+        finals.plot([row["low"], row["iqm"], row["high"]], [place + 0.15] * 3, "k|-")
+    finals.set_yticks(range(len(settings)), list(map(caption, settings)), parse_math=False)
+    finals.set(
+        xlabel=f"{measure}: each seed, and the interquartile mean", ylim=(-0.5, len(settings) - 0.4)
+    )
+    if measure == "kept":
+        finals.xaxis.set_major_formatter(PercentFormatter(1))
+    curves.set(xlabel="updates", ylabel=column.replace("_", " "))
+    return _finished(figure, f"{len(result):,} runs", path)
 
 
 def _finished(figure: Figure, title: str, path: PathLike | None) -> Figure:

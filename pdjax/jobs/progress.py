@@ -5,9 +5,12 @@ from typing import Self
 import rich.console
 import rich.progress
 
+from pdjax.jobs.devices import is_writer
+
 
 class Progress:
     def __init__(self, enabled: bool) -> None:
+        enabled = enabled and is_writer()
         self._console = rich.console.Console(stderr=True, quiet=not enabled)
         live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = rich.progress.Progress(
@@ -30,7 +33,9 @@ class Progress:
             self._bar.stop()
 
     def show(self, activity: str, done: int = 0, total: int = 1) -> None:
-        self._bar.update(self._task, description=activity, completed=done, total=total + 1e-9)
+        if self._live:
+            self._bar.update(self._task, description=activity, completed=done, total=total + 1e-9)
 
     def say(self, line: str) -> None:
-        self._console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        if not self._console.quiet:
+            self._console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)

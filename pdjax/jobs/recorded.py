@@ -9,8 +9,8 @@ from pdjax.envs.base import Env
 from pdjax.jobs import statistics
 from pdjax.jobs.episodes import RANDOM
 from pdjax.jobs.evaluate import measure
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.results import Comparison, Evaluation
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.policy import Policy
 
 
@@ -20,7 +20,7 @@ def measure_against_dataset(
     dataset: Dataset,
     episodes: int,
     seed: int,
-    stopwatch: Stopwatch,
+    executor: Executor,
 ) -> Comparison:
     """The dataset's whole episodes stand for the teacher's, unless noise spoiled them."""
     name, nothing = str(env or dataset.task or "unknown"), np.empty(0)
@@ -32,8 +32,8 @@ def measure_against_dataset(
         "Pass env (--env) to measure it."
     )
     if env is not None:
-        student = measure(env, [policy], [0], "student", episodes, seed, stopwatch)
-        random = measure(env, [policy], [RANDOM], "random", episodes, seed, stopwatch)
+        student = measure(env, [policy], [0], "student", episodes, seed, executor)
+        random = measure(env, [policy], [RANDOM], "random", episodes, seed, executor)
         if dataset.teacher_actions is None:
             teacher = Evaluation.of(*dataset.episodes(), name)
         kept, interval = statistics.share_of_recorded(
@@ -48,8 +48,8 @@ def measure_against_dataset(
     return Comparison(
         env=name,
         engine=student.engine,
-        compile_seconds=stopwatch.compile_seconds,
-        run_seconds=stopwatch.run_seconds,
+        compile_seconds=executor.compile_seconds,
+        run_seconds=executor.run_seconds,
         notes=(*student.notes, note),
         student=student,
         teacher=teacher,

@@ -15,6 +15,8 @@ from pdjax.policy.spaces import Box
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+DIVERGED = "the loss diverged"  # A reason to stop.
+
 
 def plain(value: Any) -> Any:
     """JSON has no NaN, so a figure that is undefined becomes None."""

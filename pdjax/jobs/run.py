@@ -5,16 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-
 from pdjax.core.config import Config
-from pdjax.envs.base import Env, EnvState
 from pdjax.errors import TrainingError
-from pdjax.jobs.driver import Driver, Recipe, copied
+from pdjax.jobs.driver import Recipe
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.judges import Judge
 from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import Stage
-from pdjax.jobs.stopwatch import Stopwatch
+from pdjax.jobs.results import DIVERGED, Stage
 from pdjax.jobs.validation import Verdict
 
 Callback = Callable[[Stage, Any], object]  # Given the stage's policy too.
@@ -28,7 +25,7 @@ class Run:
         recipe: Recipe,
         config: Config,
         seed: int,
-        stopwatch: Stopwatch,
+        executor: Executor,
         progress: Progress,
         callback: Callback | None,
         recorded_samples: int | None = None,
@@ -36,11 +33,11 @@ class Run:
     ) -> None:
         """A run that learns from `recorded_samples` collects none."""
         self._config, self._callback, self._tasks = config, callback, tasks
-        self._stopwatch, self._progress, self._faulty = stopwatch, progress, 0
+        self._executor, self._progress, self._faulty = executor, progress, 0
         self._recorded_samples, self._loss = recorded_samples, math.nan
         self.log: list[Stage] = []
         self.diverged = False
-        self.driver = Driver(recipe, seed, stopwatch)
+        self.driver = executor.driver(recipe, seed)
 
     @property
     def samples(self) -> int:
@@ -64,15 +61,6 @@ class Run:
                 break
         return totals
 
-    def snapshot(self) -> Any:
-        return copied(self.driver.state.policy)
-
-    def release(self, env: Env) -> None:
-        """Say that training is over, so that a host environment can reuse its simulators."""
-        for part in jax.tree.leaves(self.driver.state, lambda node: isinstance(node, EnvState)):
-            if isinstance(part, EnvState):
-                env.release(part)
-
     def in_stages(self, stages: Sequence[int], judge: Judge) -> str:
         """Train and validate until there is a reason to stop, and give it."""
         patience = self._config.patience
@@ -84,7 +72,7 @@ class Run:
                     "Lower learning_rate, or choose another loss."
                 )
             if self.diverged:
-                return "the loss diverged"
+                return DIVERGED
             verdict = self.validate(judge)
             if patience is not None and verdict.matched:
                 return "the student matched the teacher"
@@ -94,12 +82,12 @@ class Run:
 
     def validate(self, judge: Judge) -> Verdict:
         """Have the current policy judged, keep it if it is the best, and log the stage."""
-        trained, compiling = self._stopwatch.seconds, self._stopwatch.compile_seconds
-        policy = self.snapshot()
+        trained, compiling = self._executor.clock()
+        policy = self.driver.snapshot()
         self._progress.show(f"stage {len(self.log) + 1}: validating", 1, 1)
         verdict = judge(policy, self._loss)
         if verdict.is_best:
-            self.best = policy
+            self.best = self._executor.best = policy
         stage = Stage(
             samples=self.samples,
             updates=self._config.updates_after(self.driver.steps),
@@ -110,13 +98,14 @@ class Run:
             validation_episodes=verdict.episodes,
             validation_error=verdict.action_error,
             is_best=verdict.is_best,
-            validation_seconds=self._stopwatch.seconds - trained,
+            validation_seconds=self._executor.seconds - trained,
             compile_seconds=compiling,
-            seconds=self._stopwatch.seconds,
+            seconds=self._executor.seconds,
         )
         self.log.append(stage)
         self._progress.say(str(stage))
-        if self._callback is not None:
+        self._executor.record(stage)
+        if self._callback is not None and not self._executor.replaying:
             self._callback(stage, policy)
         return verdict
 

@@ -10,12 +10,12 @@ from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.objectives import choose_objective
 from pdjax.errors import InputError, require_count, require_positive
 from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
+from pdjax.jobs.job import current_executor, long_job
 from pdjax.jobs.pairing import PolicyLike, paired
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.results import Pruning
 from pdjax.jobs.shrink_result import ShrinkResult, Trial
 from pdjax.jobs.size_search import Budget, SizeSearch
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.policy.policy import Policy
 
 _TRIALS = SupervisedConfig(
@@ -25,6 +25,7 @@ _USUAL_SECONDS = 420
 _UNUSED = ("convolutions", "max_samples", "memory", "network", "patience", "stochastic")
 
 
+@long_job
 def shrink(
     teacher: PolicyLike | Sequence[PolicyLike],
     env: Any = None,
@@ -53,7 +54,7 @@ def shrink(
         callback: Called after each trial with its log entry and its student.
         **options: Fields of `SupervisedConfig`. `hidden` is then the only network to be pruned.
     """
-    stopwatch = Stopwatch()
+    executor = current_executor()
     check_comparison_episodes(episodes)
     require_positive("keep, a share such as 0.95,", keep, most=10)
     if max_seconds is not None:
@@ -75,11 +76,11 @@ def shrink(
 
     budget = Budget(max_params or math.inf, max_seconds or _USUAL_SECONDS, max_seconds is None)
     with contextlib.closing(env), Progress(progress) as shown:
-        search = SizeSearch(teachers, env, config, keep, budget, seed, stopwatch, shown, callback)
+        search = SizeSearch(teachers, env, config, keep, budget, seed, executor, shown, callback)
         search.search(only)
         chosen = search.choose()
         players = (chosen.policy, *teachers)
-        comparison = measure_kept(search.court.env, players, episodes, seed, stopwatch, shown)
+        comparison = measure_kept(search.court.env, players, episodes, seed, executor, shown)
     notes = [*comparison.notes, *dict.fromkeys(search.notes)]
     met = chosen.finding.passed and comparison.kept_interval[1] >= keep
     if not met:

@@ -14,12 +14,12 @@ from pdjax.distillation.gradual_pruning import Plan, gradual_pruning
 from pdjax.envs.base import Env
 from pdjax.jobs.driver import copied
 from pdjax.jobs.episodes import RANDOM
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.judges import Court
 from pdjax.jobs.mark import Finding, Mark
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.run import Run
 from pdjax.jobs.shrink_result import Trial
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.validation import Returns, first_batch
 from pdjax.policy.networks import dense_layers
 from pdjax.policy.policy import Policy
@@ -60,16 +60,16 @@ class SizeSearch:
         keep: float,
         budget: Budget,
         seed: int,
-        stopwatch: Stopwatch,
+        executor: Executor,
         progress: Progress,
         callback: Callable[[Trial, Policy], object] | None,
     ) -> None:
         self._teachers, self._env, self._config = tuple(teachers), env, config
         self._keep, self._budget, self._seed = keep, budget, seed
-        self._stopwatch, self._progress, self._callback = stopwatch, progress, callback
+        self._executor, self._progress, self._callback = executor, progress, callback
         view = View.of(env.observation_space, config.student_obs, config.history)
         self._inputs = view.space(env.observation_space).size * view.history
-        self.court = Court(env, seed, stopwatch)
+        self.court = Court(env, seed, executor)
         self._mark: Mark | None = None
         self._candidates: list[Candidate] = []
         self._effort, self._longest_trial = 1, 0.0
@@ -131,9 +131,9 @@ class SizeSearch:
             return
         config = self._config.with_options(hidden=hidden)
         recipe = jax.tree_util.Partial(gradual_pruning, self._teachers, self._env, config)
-        self.run = Run(recipe, config, self._seed, self._stopwatch, self._progress, None)
-        parent = self._trial(self.run.snapshot(), full, int(size))
-        # Before any has passed, a near miss is worth more training.
+        self.run = Run(recipe, config, self._seed, self._executor, self._progress, None)
+        parent = self._trial(self.run.driver.snapshot(), full, int(size))
+        # Before any has passed, a miss is worth more training.
         while persist and rival is None and not self._promising(parent) and self._try_harder():
             parent = self._trial(parent.padded, int(size), int(size))
         ratio, missed = _FIRST_RATIO if rival is None else _FIRST_RATIO**0.5, None
@@ -148,7 +148,7 @@ class SizeSearch:
             else:
                 ratio, missed = math.sqrt(size / count), size
                 self._try_harder()
-        self.run.release(self._env)
+        self.run.driver.release(self._env)
         self.notes += self.run.notes()
 
     def _promising(self, candidate: Candidate) -> bool:
@@ -164,18 +164,18 @@ class SizeSearch:
     def _has_time(self) -> bool:
         if self.trials and (self._smallest() or not self._budget.needs_a_pass):
             # Confirming and reporting play about as many episodes as three trials.
-            ending = self._stopwatch.seconds + 3 * self._longest_trial
+            ending = self._executor.seconds + 3 * self._longest_trial
             self.out_of_time |= ending > self._budget.seconds
         return not self.out_of_time
 
     def _trial(self, start: Policy, first_size: int, size: int) -> Candidate:
-        run, started = self.run, self._stopwatch.run_seconds
+        run, started = self.run, self._executor.run_seconds
         rounds, state = self._effort * self._config.first_stage_rounds, run.driver.state
         plan = copied(Plan._make(np.array([run.driver.steps, rounds, first_size, size], np.int32)))
         supervised = state.supervised._replace(policy=copied(start))
         run.driver.state, first = state._replace(supervised=supervised, plan=plan), run.driver.steps
         run.advance(rounds, f"{size:,} parameters")
-        padded = run.snapshot()
+        padded = run.driver.snapshot()
         self._progress.show(f"{size:,} parameters: validating", 1, 1)
         players = (padded, *self._teachers)
         self._mark = self._mark or self._new_mark(players)
@@ -186,18 +186,21 @@ class SizeSearch:
         trial = Trial(
             samples=(last.samples if last else 0) + rounds * self._config.samples_per_round,
             updates=(last.updates if last else 0) + self._config.updates_after(rounds),
-            seconds=self._stopwatch.seconds,
+            seconds=self._executor.seconds,
             hidden=tuple(
                 len(policy.params[name]["bias"]) for name in dense_layers(policy.params)[:-1]
             ),
             num_params=policy.num_params,
             **finding._asdict(),
         )
-        self._longest_trial = max(self._longest_trial, self._stopwatch.run_seconds - started)
+        self._longest_trial = max(self._longest_trial, self._executor.run_seconds - started)
         self._candidates.append(Candidate(padded, policy, returns, finding, len(self.trials)))
         self.trials.append(trial)
         self._progress.say(str(trial))
-        if self._callback is not None:
+        self._executor.record(trial)
+        earned_most = max(self._candidates, key=lambda candidate: candidate.finding.mean_return)
+        self._executor.best = (self._smallest() or earned_most).policy
+        if self._callback is not None and not self._executor.replaying:
             self._callback(trial, policy)
         return self._candidates[-1]
 

@@ -39,6 +39,16 @@ def mean_interval(returns: np.ndarray) -> Interval:
     return _bootstrap((returns,), np.mean)
 
 
+def interquartile_mean(values: np.ndarray) -> tuple[float, Interval]:
+    """The mean of the middle half (Agarwal et al., 2021), and its interval."""
+    from scipy import stats
+
+    def middle(values: np.ndarray, axis: int = -1) -> np.ndarray:
+        return np.asarray(stats.trim_mean(values, 0.25, axis))
+
+    return float(middle(values)) if len(values) else math.nan, _bootstrap((values,), middle)
+
+
 def share_kept(
     student: np.ndarray, teacher: np.ndarray, random: np.ndarray
 ) -> tuple[float, Interval]:

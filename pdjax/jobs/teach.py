@@ -12,12 +12,12 @@ import numpy as np
 from pdjax.core.algorithm import Algorithm
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError, TrainingError, require_choice, require_count
-from pdjax.jobs.driver import Driver, copied
+from pdjax.jobs.driver import Driver
+from pdjax.jobs.job import current_executor, long_job
 from pdjax.jobs.memory import check_room
 from pdjax.jobs.pairing import PolicyLike, as_policies, clash
 from pdjax.jobs.progress import Progress
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.teach_results import Generation, TeachResult
 from pdjax.jobs.team_pairing import TeamLike, paired_team, team_env
 from pdjax.policy.policy import Policy
@@ -33,6 +33,7 @@ Students = Sequence[str] | Mapping[str, PolicyLike | None] | None
 _study = jax.jit(study)
 
 
+@long_job
 def teach(
     team: TeamLike,
     env: Any = None,
@@ -64,6 +65,7 @@ def teach(
         return school.judge(*school.train_teacher())
 
 
+@long_job
 def advise(
     teacher: PolicyLike | None,
     team: TeamLike,
@@ -113,7 +115,7 @@ class _School:
         progress: Progress,
         options: dict[str, Any],
     ) -> None:
-        self._stopwatch, self._seed, self._progress = Stopwatch(), seed, progress
+        self._executor, self._seed, self._progress = current_executor(), seed, progress
         self.config = TeachingConfig().with_options(**options)
         require_count("lifetimes", lifetimes, least=2, most=65_536)
         self._lifetimes, self._baselines = lifetimes, _listed(baselines)
@@ -149,21 +151,23 @@ class _School:
 
     def study(self) -> None:
         self._progress.show("watching the team")
-        self._known = self._stopwatch.call(_study, *self._study_args, self.config.for_study())
+        self._known = self._executor.call(_study, *self._study_args, self.config.for_study())
 
     def train_teacher(self) -> tuple[Policy, tuple[Generation, ...]]:
         recipe = jax.tree_util.Partial(
             _training, self._env, self._known, self._students, self.config
         )
-        driver, log = Driver(recipe, self._seed, self._stopwatch), []
+        driver, log = self._executor.driver(recipe, self._seed), []
         for number in range(1, self.config.generations + 1):
             means = self._lifetime(driver, f"generation {number}")
             lives = number * self.config.num_envs
             log.append(
-                Generation(lives, means["progress"], means["advised"], self._stopwatch.seconds)
+                Generation(lives, means["progress"], means["advised"], self._executor.seconds)
             )
             self._progress.say(str(log[-1]))
-        return copied(driver.state.policy), tuple(log)
+            self._executor.record(log[-1])
+            self._executor.best = driver.snapshot()
+        return self._executor.best, tuple(log)
 
     def judge(self, teacher: Policy | None, log: tuple[Generation, ...]) -> TeachResult:
         config = dataclasses.replace(self.config, num_envs=self._lifetimes)
@@ -173,15 +177,17 @@ class _School:
         for name, advisor in named.items():
             arguments = self._env, self._known, self._students, config, advisor
             recipe = jax.tree_util.Partial(_judging, *arguments)
-            driver = Driver(recipe, self._seed, self._stopwatch, Stream.REPORT)
+            driver = self._executor.driver(recipe, self._seed, Stream.REPORT)
             advised[name] = self._lifetime(driver, f"judging {name}")["advised"]
-            curves[name] = np.asarray(driver.state.progress, np.float64)
-            teams[name] = self._teams(jax.device_get(driver.state.lifetimes.team))
+            curves[name] = np.asarray(driver.read(lambda state: state.progress), np.float64)
+            teams[name] = self._teams(
+                jax.device_get(driver.read(lambda state: state.lifetimes.team))
+            )
         return TeachResult(
             env=str(self._env),
             engine=self._env.engine,
-            compile_seconds=self._stopwatch.compile_seconds,
-            run_seconds=self._stopwatch.run_seconds,
+            compile_seconds=self._executor.compile_seconds,
+            run_seconds=self._executor.run_seconds,
             notes=(),
             teacher=teacher,
             students=tuple(self._students),

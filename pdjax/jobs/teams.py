@@ -10,19 +10,19 @@ import jax
 import numpy as np
 
 from pdjax.core.rollout import Episodes
-from pdjax.envs.managed import Managed
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import require_between, require_count
 from pdjax.jobs.episodes import play_episodes
 from pdjax.jobs.evaluate import MAX_EPISODES
+from pdjax.jobs.executor import Executor
+from pdjax.jobs.job import current_executor, long_job
 from pdjax.jobs.judges import Court
 from pdjax.jobs.memory import check_fits
 from pdjax.jobs.pairing import PolicyLike, as_policies
 from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import Evaluation
+from pdjax.jobs.results import DIVERGED, Evaluation
 from pdjax.jobs.run import Callback, Run
 from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.team_pairing import TeamLike, as_team, paired_team, team_env
 from pdjax.jobs.team_results import TeamEvaluation, TeamResult
 from pdjax.jobs.train import learn_in_stages
@@ -34,6 +34,7 @@ from pdjax.teaching.team_learner import team_learner
 _RIVALS_STAGES = 10
 
 
+@long_job
 def train_team(
     algorithm: str | Mapping[str, str] | TeamConfig,
     env: Any = None,
@@ -64,7 +65,7 @@ def train_team(
         callback: Called after each stage with its log entry and its team.
         **options: Fields of the config, such as `critic={"prey": "independent"}`.
     """
-    stopwatch = Stopwatch()
+    executor = current_executor()
     config = algorithm if isinstance(algorithm, TeamConfig) else TeamConfig(algorithm=algorithm)
     config = config.with_options(**options)
     require_count("episodes", episodes, most=MAX_EPISODES)
@@ -74,26 +75,25 @@ def train_team(
     if worker is not None:
         given = Team(given.members, as_policies([worker])[0])
     env = team_env(given, env)
-    recipe = jax.tree_util.Partial(team_learner, env, config, given.members)
+    recipe = jax.tree_util.Partial(team_learner, env, config, given)
     recipe()  # Refuses what the learner cannot do.
     check_fits(config, env)
     learners = [name for name in env.agents if name not in config.frozen]
 
     with contextlib.closing(env), Progress(progress) as shown:
-        watcher = callback and (lambda stage, team: callback(stage, _with_worker(team, env)))
-        run = Run(recipe, config, seed, stopwatch, shown, watcher)
+        run = Run(recipe, config, seed, executor, shown, callback)
         side = [name for name in learners if env.side(name) == env.side(learners[0])]
-        court = _SideCourt(env, seed, stopwatch, side)
+        court = _SideCourt(env, seed, executor, side)
         if side == learners:
             continuing = any(name in given for name in learners)
             stop_reason = learn_in_stages(run, court, config, target_return, continuing)
         else:
             stop_reason = _run_rivals(run, court, config, target_return)
         shown.show("measuring")
-        measured = measure_team(env, run.best, episodes, seed, stopwatch)
+        measured = measure_team(env, run.best, episodes, seed, executor)
     return TeamResult(
         **vars(dataclasses.replace(measured, notes=(*measured.notes, *run.notes()))),
-        policy=_with_worker(run.best, env),
+        policy=run.best,
         state=run.driver.state,
         log=tuple(run.log),
         stop_reason=stop_reason,
@@ -109,14 +109,14 @@ def evaluate_team(
     """Each agent's returns in `env`, by default the task that the team was trained on."""
     require_count("episodes", episodes, most=MAX_EPISODES)
     team, env = paired_team(team, env)
-    return measure_team(env, team, episodes, seed, Stopwatch())
+    return measure_team(env, team, episodes, seed, Executor())
 
 
 def measure_team(
-    env: TeamEnv, team: Team, episodes: int, seed: int, stopwatch: Stopwatch
+    env: TeamEnv, team: Team, episodes: int, seed: int, executor: Executor
 ) -> TeamEvaluation:
     key = stream_key(seed, Stream.REPORT)
-    played = play_episodes(env, [Team(team.members)], 0, key, range(episodes), stopwatch)
+    played = play_episodes(env, [team], 0, key, range(episodes), executor)
     faulty = int(played.faulty.sum())
     agents = {
         name: Evaluation.of(
@@ -130,15 +130,15 @@ def measure_team(
         for name in env.agents
     }
     notes = (f"A NaN or infinity cut short {faulty} episodes.",) if faulty else ()
-    seconds = stopwatch.compile_seconds, stopwatch.run_seconds
+    seconds = executor.compile_seconds, executor.run_seconds
     return TeamEvaluation(str(env), env.engine, *seconds, notes, agents)
 
 
 class _SideCourt(Court):
     """An episode's return is the mean over the agents of one side."""
 
-    def __init__(self, env: TeamEnv, seed: int, stopwatch: Stopwatch, side: Sequence[str]) -> None:
-        super().__init__(env, seed, stopwatch)
+    def __init__(self, env: TeamEnv, seed: int, executor: Executor, side: Sequence[str]) -> None:
+        super().__init__(env, seed, executor)
         self._side = side
 
     def play(self, players: Sequence[Any], player: int, numbers: range) -> Episodes:
@@ -157,11 +157,7 @@ def _run_rivals(run: Run, court: Court, config: TeamConfig, target_return: float
     for rounds in filter(None, map(len, np.array_split(range(config.rounds), _RIVALS_STAGES))):
         run.advance(rounds)
         if run.diverged:
-            return "the loss diverged"
+            return DIVERGED
         if run.validate(judge).matched:
             return "target_return was reached"
     return "max_samples was reached"
-
-
-def _with_worker(team: Team, env: TeamEnv) -> Team:
-    return Team(team.members, env.worker if isinstance(env, Managed) else None)

@@ -11,14 +11,14 @@ import numpy as np
 from pdjax.errors import InputError, require_between, require_count
 from pdjax.jobs.episodes import RANDOM
 from pdjax.jobs.evaluate import MAX_EPISODES, measure
+from pdjax.jobs.job import current_executor, long_job
 from pdjax.jobs.judges import Court
 from pdjax.jobs.memory import check_fits
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
 from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import TrainResult
+from pdjax.jobs.results import DIVERGED, TrainResult
 from pdjax.jobs.run import Callback, Run
 from pdjax.jobs.scoreboard import Scoreboard
-from pdjax.jobs.stopwatch import Stopwatch
 from pdjax.jobs.validation import MOST_EPISODES, Verdict
 from pdjax.policy.policy import Policy
 from pdjax.rl.config import LearnerConfig
@@ -29,6 +29,7 @@ _SHORTEST_STAGE = 1 / 1000  # Of `max_samples`.
 _HOST_EPISODES = 10
 
 
+@long_job
 def train(
     algorithm: str | LearnerConfig,
     env: Any = None,
@@ -55,7 +56,7 @@ def train(
         callback: Called after each stage with its log entry and its policy.
         **options: Fields of the config, such as `hidden=(128, 128)` or `max_samples=10**6`.
     """
-    stopwatch = Stopwatch()
+    executor = current_executor()
     config = config_for(algorithm).with_options(**options)
     require_count("episodes", episodes, most=MAX_EPISODES)
     if target_return is not None:
@@ -69,16 +70,16 @@ def train(
     check_fits(config, env)
 
     with contextlib.closing(env), Progress(progress) as shown:
-        run = Run(recipe, config, seed, stopwatch, shown, callback)
-        court = Court(env, seed, stopwatch)
+        run = Run(recipe, config, seed, executor, shown, callback)
+        court = Court(env, seed, executor)
         stop_reason = learn_in_stages(run, court, config, target_return, continuing=bool(starts))
-        run.release(env)
+        run.driver.release(env)
         shown.show("measuring")
-        measured = measure(court.env, [run.best], [0], "policy", episodes, seed, stopwatch)
+        measured = measure(court.env, [run.best], [0], "policy", episodes, seed, executor)
     whole_job = dataclasses.replace(
         measured,
-        compile_seconds=stopwatch.compile_seconds,
-        run_seconds=stopwatch.run_seconds,
+        compile_seconds=executor.compile_seconds,
+        run_seconds=executor.run_seconds,
         notes=(*measured.notes, *run.notes()),
     )
     return TrainResult(
@@ -99,7 +100,7 @@ def learn_in_stages(
     """Train until there is a reason to stop, and give it. The starting policy competes too."""
     env = court.env
     numbers = range(_HOST_EPISODES if env.skips_inactive else min(env.episode_batch, MOST_EPISODES))
-    random = court.play([run.driver.state.policy], RANDOM, numbers)
+    random = court.play([run.driver.snapshot()], RANDOM, numbers)
     scoreboard = Scoreboard(random.returns.astype(np.float64), target_return)
     exploring_return = math.nan
     validation_steps = 0
@@ -117,7 +118,7 @@ def learn_in_stages(
         verdict = run.validate(judge)
         stalled = config.patience is not None and verdict.stages_without_gain >= config.patience
         if run.diverged:
-            return "the loss diverged"
+            return DIVERGED
         if verdict.matched:
             return "target_return was reached"
         if stalled and run.samples >= config.earliest_stall(continuing):

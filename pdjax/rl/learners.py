@@ -48,6 +48,10 @@ _LEARNERS = {
 }
 
 
+def names_learner(subject: object) -> bool:
+    return isinstance(subject, LearnerConfig) or (isinstance(subject, str) and subject in _LEARNERS)
+
+
 def config_for(algorithm: str | LearnerConfig) -> LearnerConfig:
     if isinstance(algorithm, LearnerConfig):
         return algorithm

@@ -13,6 +13,7 @@ from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.descent import Descent, Trainee, unless_diverged
 from pdjax.core.pruning import sparing_pruned
 from pdjax.core.rollout import Actor, rows
+from pdjax.core.store import take
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
 from pdjax.policy.heads import Head, Prediction
@@ -184,7 +185,7 @@ def on_policy(
             return (loss * batch.weight).mean(), _mean(0.5 * log_ratio**2, batch.weight)
 
         def update(trainee: Trainee, indices: Array) -> tuple[Trainee, Any]:
-            batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), data)
+            batch = take(data, indices)
             return descent.step(trainee, lambda params: loss_fn(params, batch), rates, has_aux=True)
 
         order = _minibatches(key, config.samples_per_round, config.batches_per_epoch, config.epochs)

@@ -105,7 +105,7 @@ class Classroom:
     def start(self, key: Array) -> Lifetime:
         config, (weights_key, play_key) = self._config, jax.random.split(key)
         team, agents = self._crew.start(weights_key)
-        team = self._crew.refitted(team, self._knowledge.inputs)
+        team = self._crew.refitted(Team(team.members), self._knowledge.inputs)
         episodes = config.lifetime_rounds * (1 + config.trial_episodes)
         return Lifetime(
             team=team,

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from pdjax.core.descent import Trainee
+from pdjax.envs.managed import Managed
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError
 from pdjax.policy.normalizer import Moments, Normalizer
@@ -62,7 +63,8 @@ class Crew:
         keys = jax.random.split(key, len(self.learners))
         started = {name: self.rules[name].init(keys[i]) for i, name in enumerate(self.learners)}
         members = {**self._given, **{name: policy for name, (policy, _) in started.items()}}
-        return Team(members), {name: agent for name, (_, agent) in started.items()}
+        worker = self._env.worker if isinstance(self._env, Managed) else None
+        return Team(members, worker), {name: agent for name, (_, agent) in started.items()}
 
     def example(self) -> Transitions:
         row = example_transition(self._env.observation_space.size, self._env.action_space.size)

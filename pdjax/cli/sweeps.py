@@ -1,0 +1,105 @@
+"""The command for many runs at once."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import pdjax
+from pdjax.cli.base import (
+    Output,
+    PolicyCommand,
+    check_distinct,
+    check_outputs,
+    devices_of,
+    json_object,
+    spare_name,
+    writes,
+)
+from pdjax.errors import InputError, Interrupted, require_count
+
+
+@dataclasses.dataclass(kw_only=True)
+class Sweep(PolicyCommand):
+    """Distil or train with many seeds and settings, as one batch."""
+
+    teacher: tuple[str, ...] = ()
+    """Any policy that distill takes. Several are swept over."""
+    algorithm: str | None = None
+    """In place of a teacher, a learner that train takes."""
+    seeds: int = 8
+    """How many seeds each setting gets, counting from --seed."""
+    over: str = "{}"
+    """The values of each option to vary, as JSON: '{"hidden": [[16], [32, 32]]}'."""
+    hidden: tuple[int, ...] | None = None
+    """The widths of the hidden layers, for every run."""
+    options: str = "{}"
+    """Any other options for every run, as a JSON object."""
+    table: Path | None = None
+    """Where to save a row for each run: .csv or .json."""
+    plot: Path | None = None
+    """Where to save the plot, such as sweep.png."""
+    out: Path | None = None
+    """A new or empty folder for the policies, which are numbered like the table's rows, from 0."""
+    devices: str | None = None
+    """How many devices share the runs, or "all"."""
+    quiet: bool = False
+    """Show no progress."""
+
+    def run(self) -> Output:
+        from pdjax.jobs.sweep import MOST_RUNS
+        from pdjax.jobs.sweep_result import check_table_path
+
+        if bool(self.teacher) == (self.algorithm is not None):
+            raise InputError("Give either --teacher or --algorithm.")
+        require_count("--seeds", self.seeds, most=MOST_RUNS)
+        over = json_object("--over", self.over, '{"learning_rate": [0.01, 0.03]}')
+        options = json_object("--options", self.options, '{"num_envs": 64}')
+        options |= {} if self.hidden is None else {"hidden": self.hidden}
+        if own := sorted(
+            options.keys() & {"subject", "env", "seeds", "over", "devices", "progress"}
+        ):
+            raise InputError(f"{own[0]} has its own flag. Leave it out of --options.")
+        if self.table is not None:
+            check_table_path(self.table)
+        check_outputs(None, self.plot, ())
+        teachers = self._policies(self.teacher, [self.table, self.plot])
+        env, subject = self._env_for(teachers), self.algorithm or teachers[0]
+        if len(teachers) > 1:
+            subject, over = None, {"teacher": dict(zip(self.teacher, teachers, strict=True))} | over
+        self._make_folder()
+        seeds, devices = range(self.seed, self.seed + self.seeds), devices_of(self.devices)
+        try:
+            result = pdjax.sweep(
+                subject,
+                env,
+                seeds=seeds,
+                over=over,
+                devices=devices,
+                progress=not self.quiet,
+                **options,
+            )
+        except Interrupted as interrupted:
+            if interrupted.results is not None:
+                self._write(interrupted.results, spare_name)
+            raise
+        self._write(result, lambda path: path)
+        return str(result), result.to_dict()
+
+    def _make_folder(self) -> None:
+        if self.out is not None and writes():
+            folder = self.out.expanduser()
+            if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+                raise InputError(f"{self.out} is not an empty folder. Name a new one.")
+            folder.mkdir(parents=True, exist_ok=True)
+            check_distinct([folder / "0.safetensors"], ())
+
+    def _write(self, result: "pdjax.SweepResult", named: Any) -> None:
+        if not writes():
+            return
+        if self.table is not None:
+            result.save(named(self.table))
+        for index, run in enumerate(result):
+            if self.out is not None and run.policy is not None:
+                pdjax.save(run.policy, self.out / f"{index}.safetensors")
+        if self.plot is not None:
+            result.plot(named(self.plot))

@@ -1,0 +1,270 @@
+"""`sweep`: many runs of `distill` or `train`, with those of equal shape trained as one batch."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import itertools
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from pdjax.core.dataset import Dataset
+from pdjax.envs.base import Env
+from pdjax.envs.host import HostEnv
+from pdjax.errors import InputError, Interrupted, TrainingError, require_count
+from pdjax.formats.datasets import load_dataset, names_dataset
+from pdjax.jobs.batching import Batch
+from pdjax.jobs.devices import Devices, agreed, mesh_of
+from pdjax.jobs.distill import distill
+from pdjax.jobs.driver import Recipe, initial_state, parts_of
+from pdjax.jobs.executor import Executor
+from pdjax.jobs.job import executing_on
+from pdjax.jobs.memory import check_room, usable_bytes
+from pdjax.jobs.packs import Packs
+from pdjax.jobs.pairing import as_policies, env_for
+from pdjax.jobs.progress import Progress
+from pdjax.jobs.seeds import Stream, require_seed, stream_key
+from pdjax.jobs.sweep_result import FailedRun, SweepResult
+from pdjax.jobs.train import train
+from pdjax.rl.learners import names_learner
+
+MOST_RUNS = 100_000
+_WORKING_COPIES = 3  # Of a run's state: its own, one inside a chunk, and what a round computes.
+_CPU_WIDTH, _CPU_PACKS = 4, 4  # Runs in a pack, and packs for each core at a time.
+_MOST_LANES = 1024
+_NOT_SWEPT = ("callback", "checkpoint", "diagnose", "log", "seed")
+
+
+class _Run(NamedTuple):
+    index: int
+    job: Callable[[], Any]
+    recipe: Recipe
+
+
+def sweep(
+    subject: Any,
+    env: Any = None,
+    *,
+    seeds: Iterable[int] = range(8),
+    over: Mapping[str, Any] | None = None,
+    devices: Devices = None,
+    progress: bool = True,
+    **options: Any,
+) -> SweepResult:
+    """Distil or train once for each seed and each combination of settings.
+
+    Args:
+        subject: What `distill` takes as its teacher, or `train` as its algorithm. None if `over`
+            lists the teachers.
+        env: Anything that `make_env` takes; by default the task of the first teacher.
+        seeds: Each setting is run with each. They vary fastest in the result.
+        over: For each option to vary, or for "teacher", a list of its values or a dict of them by
+            name, as in `{"learning_rate": [0.01, 0.03], "hidden": [(16,), (32, 32)]}`.
+        devices: "all", a count or a list of devices to share the runs among.
+        progress: Whether to show progress on standard error.
+        **options: For every run, as `distill` or `train` takes them.
+    """
+    executor, mesh = Executor(), mesh_of(devices)
+    axes = _axes(over or {}, seeds, options)
+    job, env = _job(subject, env, axes, options)
+    combinations = list(itertools.product(*(values.items() for values in axes.values())))
+    settings = [{k: label for k, (label, _) in zip(axes, x, strict=True)} for x in combinations]
+    groups = defaultdict[Any, list[_Run]](list)
+    for index, combination in enumerate(combinations):
+        bound = functools.partial(
+            job, **{k: x for k, (_, x) in zip(axes, combination, strict=True)}
+        )
+        recipe = _recipe_of(bound)
+        shapes = tuple(map(np.shape, jax.tree.leaves(recipe)))
+        groups[jax.tree.structure(recipe), shapes].append(_Run(index, bound, recipe))
+    plans = [(runs, *_widths(runs, mesh)) for runs in groups.values()]
+
+    outcomes: dict[int, Any] = {}
+
+    def result() -> SweepResult:
+        done = sorted(outcomes)
+        runs = tuple(_as_result(outcomes[index]) for index in done)
+        seconds, compiling = executor.clock()
+        return SweepResult(runs, tuple(settings[i] for i in done), compiling, seconds - compiling)
+
+    with contextlib.closing(env) if env else contextlib.nullcontext(), Progress(progress) as shown:
+
+        def report(ended: int) -> None:
+            shown.show(
+                f"{len(outcomes) + ended:,} of {len(settings):,} runs",
+                len(outcomes) + ended,
+                len(settings),
+            )
+
+        try:
+            for runs, width, at_once in plans:
+                shared = _shared_arrays(runs)
+                for first in range(0, len(runs), at_once):
+                    packs = Packs(executor, mesh, width, shared) if width else None
+                    _run_together(runs[first : first + at_once], executor, packs, report, outcomes)
+                    shown.say(
+                        f"{len(outcomes):,} of {len(settings):,} runs  {executor.seconds:.1f} s"
+                    )
+        except KeyboardInterrupt as interrupt:
+            raise Interrupted(None, result() if outcomes else None) from interrupt
+    return result()
+
+
+def _axes(
+    over: Mapping[str, Any], seeds: Iterable[int], options: dict[str, Any]
+) -> dict[str, dict[Any, Any]]:
+    """The values of each setting, by their labels."""
+    if not isinstance(over, Mapping):
+        raise InputError('over must be a dict, as in {"learning_rate": [0.01, 0.03]}.')
+    for name in (*over, *options):
+        if name in _NOT_SWEPT or (name in over and name in options):
+            fix = "Pass seeds." if name == "seed" else "Leave it out."
+            raise InputError(f"A sweep takes no {name} for all its runs. {fix}")
+    axes = {}
+    for name, values in {**over, "seed": seeds}.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise InputError(f"The values of {name} must be listed, as in [{values!r}].")
+        listed = list(itertools.islice(values, MOST_RUNS + 1))
+        named = isinstance(values, Mapping)
+        labels = [str(x) if named else _label(x, index) for index, x in enumerate(listed)]
+        if not labels or len(set(labels)) < len(labels):
+            raise InputError(f"The values of {name} must be distinct, and at least one.")
+        axes[name] = dict(zip(labels, values.values() if named else listed, strict=True))
+    require_count("The number of runs", math.prod(map(len, axes.values())), most=MOST_RUNS)
+    return axes
+
+
+def _label(value: Any, index: int) -> Any:
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        value = np.asarray(value).tolist()
+    if isinstance(value, int | float | str | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple | range) and all(np.isscalar(x) for x in value):
+        return f"({', '.join(map(str, value))})"
+    return f"#{index}"
+
+
+def _job(
+    subject: Any, env: Any, axes: dict[str, dict[Any, Any]], options: dict[str, Any]
+) -> tuple[Callable[..., Any], Env | None]:
+    """Files are read and the task is built once, so that all runs share them."""
+    if (subject is None) != ("teacher" in axes):
+        raise InputError('Pass a teacher or an algorithm; or None, with over={"teacher": [...]}.')
+    for name, read in (("init", _policy), ("dataset", load_dataset)):
+        if options.get(name) is not None:
+            options[name] = read(options[name])
+    if names_learner(subject):
+        env = env_for([options["init"]] if options.get("init") else [], env)
+        return functools.partial(
+            inspect.unwrap(train), subject, env, progress=False, **options
+        ), env
+    if subject is None:
+        axes["teacher"] = {label: _teacher(each) for label, each in axes["teacher"].items()}
+    else:
+        options["teacher"] = _teacher(subject)
+    first = options["teacher"] if subject is not None else next(iter(axes["teacher"].values()))
+    if env is not None or not isinstance(first, Dataset):
+        env = env_for([] if isinstance(first, Dataset) else first, env)
+    quiet = {"progress": False, "diagnose": False}
+    return functools.partial(inspect.unwrap(distill), env=env, **quiet, **options), env
+
+
+def _policy(source: Any) -> Any:
+    return as_policies([source])[0]
+
+
+def _teacher(source: Any) -> Any:
+    return load_dataset(source) if names_dataset(source) else as_policies(source)
+
+
+class _Found(Exception):
+    pass
+
+
+class _RecipeFinder(Executor):
+    def driver(self, recipe: Recipe, seed: int, stream: Stream | None = None) -> NoReturn:
+        require_seed(seed)
+        raise _Found(recipe)
+
+
+def _recipe_of(job: Callable[[], Any]) -> Recipe:
+    """A job checks its arguments before it starts an algorithm, so bad ones are refused here."""
+    try:
+        with executing_on(_RecipeFinder()):
+            job()
+    except _Found as found:
+        recipe: Recipe = found.args[0]
+    return recipe
+
+
+def _shared_arrays(runs: list[_Run]) -> set[int]:
+    arrays = (
+        {id(x) for x in jax.tree.leaves(run.recipe) if hasattr(x, "shape") and not np.isscalar(x)}
+        for run in runs
+    )
+    return set.intersection(*arrays)
+
+
+def _widths(runs: list[_Run], mesh: Mesh | None) -> tuple[int, int]:
+    """How many runs go in a pack, and how many run at once. A host task's are not packed."""
+    recipe, shared = runs[0].recipe, _shared_arrays(runs)
+    if any(isinstance(env, HostEnv) for env in parts_of(recipe, Env)):
+        if mesh is not None:
+            raise InputError("A Gymnasium task on the host cannot be shared among devices.")
+        return 0, 1
+    state = initial_state.eval_shape(recipe, stream_key(0, Stream.INIT))
+    own = [x for x in jax.tree.leaves(recipe) if hasattr(x, "shape") and id(x) not in shared]
+    needed = _WORKING_COPIES * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state, own)))
+    check_room("One run needs", needed, "Lower capacity, num_envs or the networks' sizes.")
+    devices, fitting = (
+        1 if mesh is None else mesh.size,
+        agreed(min(usable_bytes() // needed, _MOST_LANES)),
+    )
+    each = min(fitting, -(-len(runs) // devices))
+    if jax.default_backend() != "cpu":
+        each = -(-len(runs) // (devices * -(-len(runs) // (devices * each))))  # Even waves.
+        return each * devices, each * devices
+    width = min(each, _CPU_WIDTH) * devices
+    cores = agreed(os.cpu_count() or 1)
+    return width, width * max(min(fitting // width, _CPU_PACKS * cores), 1)
+
+
+def _run_together(
+    runs: list[_Run],
+    executor: Executor,
+    packs: Packs | None,
+    report: Callable[[int], object],
+    outcomes: dict[int, Any],
+) -> None:
+    """Add each run's result, or the `TrainingError` that ended it, to `outcomes`."""
+    if packs is None:
+        report(0)
+        try:
+            with executing_on(executor):
+                outcomes[runs[0].index] = dataclasses.replace(runs[0].job(), state=None)
+        except TrainingError as error:
+            outcomes[runs[0].index] = error
+        return
+    batch = Batch(executor, packs, report)
+    try:
+        batch.run([run.job for run in runs])
+    finally:
+        outcomes |= {runs[lane].index: outcome for lane, outcome in batch.outcomes.items()}
+    for outcome in batch.outcomes.values():
+        if isinstance(outcome, BaseException) and not isinstance(outcome, TrainingError):
+            raise outcome
+
+
+def _as_result(outcome: Any) -> Any:
+    if isinstance(outcome, BaseException):
+        return FailedRun(str(outcome))
+    return dataclasses.replace(outcome, policy=jax.device_put(outcome.policy))

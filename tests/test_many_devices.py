@@ -1,0 +1,55 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import QUICK
+from probes import Noise
+
+import pdjax
+
+
+@pytest.fixture(scope="module")
+def on_one_device():
+    env = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
+    teacher = pdjax.from_function(lambda obs: obs[:2], env)
+    options = QUICK | {"optimizer": "adam", "max_samples": 3200}
+    return np.array(
+        [pdjax.distill(teacher, env, seed=x, **options).student.returns for x in range(4)]
+    )
+
+
+@pytest.mark.parametrize("hosts", [pytest.param(1, marks=pytest.mark.slow), 2])
+def test_four_devices_give_what_one_does(hosts, on_one_device, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = [sys.executable, Path(__file__).with_name("on_devices.py"), tmp_path / "log.jsonl"]
+    joining = [[address, str(index)] for index in range(hosts)] if hosts > 1 else [[]]
+    settings = {
+        "stdout": subprocess.PIPE,
+        "text": True,
+        "env": os.environ | {"JAX_PLATFORMS": "cpu"},
+    }
+    processes = [subprocess.Popen([*command, *more], **settings) for more in joining]
+    try:
+        outputs = [process.communicate(timeout=240)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    for output in outputs:
+        found = json.loads(output.splitlines()[-1])
+        np.testing.assert_allclose(found["large"], on_one_device[1], rtol=0.02, atol=1e-3)
+        np.testing.assert_allclose(found["swept"], on_one_device, rtol=0.02, atol=1e-3)
+        assert found["rows of a batch"]
+        assert found["runs on a device"]
+    assert len((tmp_path / "log.jsonl").read_text().splitlines()) == 1  # One stage, one writer.
+
+
+def test_a_task_on_the_host_is_not_shared_among_devices():
+    with pytest.raises(pdjax.InputError, match="runs on the host with mujoco"):
+        pdjax.train("ppo", pdjax.make_env("Hopper-v5", engine="mujoco"), devices="all")

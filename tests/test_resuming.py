@@ -1,0 +1,180 @@
+import json
+import resource
+import shutil
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import QUICK
+from probes import Corridor, Noise
+
+import pdjax
+from pdjax.cli import main
+from pdjax.jobs import checkpoints
+from pdjax.jobs.driver import Driver
+from pdjax.jobs.seeds import bits_of
+
+ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
+TEACHER = pdjax.from_function(lambda obs: obs[:2], ENV)
+OPTIONS = QUICK | {"patience": None, "max_samples": 12_800, "updates_per_round": 10, "hidden": (4,)}
+
+
+def distill(**more):
+    return pdjax.distill(TEACHER, ENV, **OPTIONS | more)
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """Counts the chunks that are really run, and presses Ctrl-C at `chunks.stop`."""
+    advance = Driver._advance
+
+    def counted(self, last):
+        if counted.count == counted.stop:
+            counted.stop = None
+            raise KeyboardInterrupt
+        counted.count += 1
+        return advance(self, last)
+
+    counted.count, counted.stop = 0, None
+    monkeypatch.setattr(Driver, "_advance", counted)
+    return counted
+
+
+def assert_same(first, second):
+    for ours, theirs in zip(*map(jax.tree.leaves, (first, second)), strict=True):
+        np.testing.assert_array_equal(bits_of(ours), bits_of(theirs))
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        distill,
+        lambda **more: pdjax.train(
+            "td3", ENV, max_samples=3072, optimizer="adam", hidden=(4,), **more
+        ),
+        pytest.param(
+            lambda **more: pdjax.shrink(TEACHER, ENV, hidden=(4,), first_stage_rounds=16, **more),
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["distill", "train", "shrink"],
+)
+def test_a_resumed_job_equals_an_unbroken_one_bit_for_bit(job, chunks, tmp_path):
+    unbroken, stages = job(), []
+    needed, chunks.count, chunks.stop = chunks.count, 0, 3
+    saving = {
+        "checkpoint": tmp_path / "é 1",
+        "checkpoint_seconds": 0,
+        "log": tmp_path / "log.jsonl",
+    }
+    with pytest.raises(pdjax.Interrupted) as interrupted:
+        job(callback=lambda stage, policy: stages.append(stage), **saving)
+    assert interrupted.value.policy.act(np.zeros(3)).shape == (2,)
+    resumed = job(callback=lambda stage, policy: stages.append(stage), **saving)
+    assert chunks.count == needed
+    assert_same((resumed.policy, resumed.state), (unbroken.policy, unbroken.state))
+    assert [x.samples for x in resumed.log] == [x.samples for x in unbroken.log]
+    assert sorted(x.seconds for x in resumed.log) == [x.seconds for x in resumed.log]
+    assert {x.samples for x in stages} == {x.samples for x in unbroken.log}
+    assert (
+        len(stages)
+        == len((tmp_path / "log.jsonl").read_text().splitlines())
+        <= len(unbroken.log) + 1
+    )
+
+
+@pytest.fixture
+def stopped(chunks, tmp_path):
+    chunks.stop = 2
+    with pytest.raises(KeyboardInterrupt):
+        distill(checkpoint=tmp_path, checkpoint_seconds=0)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 1}, "seed=0, but this job has 1"),
+        ({"learning_rate": 0.5}, "learning_rate=0.02, but this job has 0.5"),
+        ({"hidden": (5,)}, r"hidden=\(4,\)"),
+        ({"episodes": 200}, "episodes=100"),
+    ],
+)
+def test_changed_settings_are_refused_by_name(stopped, change, message):
+    with pytest.raises(pdjax.InputError, match=message):
+        distill(checkpoint=stopped, **change)
+
+
+def test_a_half_written_checkpoint_is_ignored_and_a_damaged_or_newer_one_is_refused(
+    stopped, chunks, monkeypatch
+):
+    assert pdjax.load(stopped).num_params == 26
+    half = shutil.copytree(stopped / "pdjax_2", stopped / "pdjax_3.orbax-checkpoint-tmp")
+    for file in filter(lambda path: path.is_file(), half.rglob("*")):
+        file.write_bytes(b"")
+    resumed = distill(checkpoint=stopped)
+    assert chunks.count == 4
+    assert_same(resumed.state, distill().state)
+    with monkeypatch.context() as older:
+        older.setattr(checkpoints, "FORMAT_VERSION", 0)
+        with pytest.raises(pdjax.InputError, match="Upgrade pdjax"):
+            distill(checkpoint=stopped)
+    for file in filter(lambda path: path.is_file(), (stopped / "pdjax_2").rglob("d/*")):
+        file.write_bytes(b"")
+    with pytest.raises(pdjax.InputError, match="damaged"):
+        distill(checkpoint=stopped)
+
+
+def test_a_full_disk_costs_neither_the_job_nor_its_last_checkpoint(stopped, chunks):
+    limits, handler = (
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, limits[1]))
+    try:
+        with pytest.warns(UserWarning, match="Cannot write a checkpoint"):
+            finished = distill(checkpoint=stopped, checkpoint_seconds=0, progress=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert_same(distill(checkpoint=stopped).state, finished.state)
+    assert chunks.count == 6
+
+
+def test_a_host_task_resumes_with_fresh_episodes(chunks, tmp_path):
+    def job():
+        env = pdjax.make_env(Corridor)
+        teacher = pdjax.from_function(lambda obs: jnp.array([0, obs["door"] - 1]), env)
+        options = OPTIONS | {"steps_per_round": 4, "max_samples": 768, "optimizer": "adam"}
+        return pdjax.distill(teacher, env, checkpoint=tmp_path, checkpoint_seconds=0, **options)
+
+    chunks.stop = 2
+    with pytest.raises(KeyboardInterrupt):
+        job()
+    assert (job().kept, chunks.count) == (1, 3)
+
+
+def test_ctrl_c_saves_the_best_policy_without_replacing_a_file(chunks, tmp_path, capfd):
+    out, chunks.stop = tmp_path / "student.safetensors", 2
+    out.write_text("earlier")
+    line = ["distill", "--teacher", "demo", "--out", str(out), "--options", json.dumps(OPTIONS)]
+    assert main(line) == 130
+    assert out.read_text() == "earlier"
+    assert pdjax.load(tmp_path / "student.interrupted.safetensors").num_params == 21
+    assert "student.interrupted.safetensors" in capfd.readouterr().err
+
+
+def test_stages_are_logged_for_tensorboard(tmp_path):
+    from tensorboardX.proto.event_pb2 import Event
+
+    result = distill(log=tmp_path / "run")
+    data, losses = next((tmp_path / "run").glob("events.*")).read_bytes(), []
+    while data:  # Each record is its length, a checksum, an event and another checksum.
+        length = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
+        losses += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "loss"]
+    np.testing.assert_allclose(losses, [(x.updates, x.loss) for x in result.log], rtol=1e-6)
+    lines = (tmp_path / "run/log.jsonl").read_text().splitlines()
+    assert [json.loads(line) for line in lines] == result.to_dict()["log"]
