@@ -1,6 +1,5 @@
 """brax's PPO and SAC checkpoint folders: orbax arrays, and the network's settings as JSON."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdjax.errors import InputError
+from pdjax.formats.checks import check_arrays
 from pdjax.formats.files import read_input
-from pdjax.formats.native import check_arrays
+from pdjax.formats.limits import read_json
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, MLP, SPREAD, FeedForward, Params, Spread
 from pdjax.policy.normalizer import Normalizer
@@ -50,7 +50,7 @@ def read(folder: Path) -> Policy:
             f"it has no {' or '.join(_SETTINGS)}, so its activation and normaliser are unknown. "
             "Use a checkpoint that brax's PPO or SAC saved."
         )
-    settings = json.loads(read_input(file, _MAX_SETTINGS_BYTES))
+    settings = read_json(read_input(file, _MAX_SETTINGS_BYTES).decode("utf-8-sig"))
     options = settings["network_factory_kwargs"]
     statistics, actor = _restore(folder)
     module, params = _network(actor["params"], options)

@@ -1,6 +1,7 @@
 """Reading input files with clear refusals, and writes that cannot leave half a file."""
 
 import contextlib
+import glob
 import os
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from pdjax.errors import InputError
 
 PathLike = str | os.PathLike[str]
+_MAX_CAUSE_LENGTH = 2000
 
 
 def check_writable(path: PathLike) -> Path:
@@ -48,14 +50,44 @@ def explaining_failure(source: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"Cannot load {source}: {error}") from None
+        raise InputError(f"Cannot load {source}: {_brief(error)}") from None
     except PermissionError as error:
         raise InputError(f"Cannot load {source}: {error}. Make it readable.") from None
+    except MemoryError:
+        raise InputError(
+            f"Cannot load {source}: it needs more memory than is free. Free some, or use a "
+            "smaller file."
+        ) from None
     except Exception as error:  # Damage can surface as any error of the parsers underneath.
         raise InputError(
-            f"Cannot load {source}: it is truncated or damaged ({type(error).__name__}: {error}). "
-            "Download or save it again."
+            f"Cannot load {source}: it is truncated or damaged "
+            f"({type(error).__name__}: {_brief(error)}). Download or save it again."
         ) from error
+
+
+def _brief(error: Exception) -> str:
+    """A cause may quote the file, so it can be of any length, and hold any character."""
+    text, half = str(error), _MAX_CAUSE_LENGTH // 2
+    text = text if len(text) <= _MAX_CAUSE_LENGTH else f"{text[:half]} ... {text[-half:]}"
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """With one of `suffixes` in any letter case; not the twins that macOS leaves on some disks."""
+    return sorted(
+        file
+        for file in folder.iterdir()
+        if file.suffix.lower() in suffixes and not file.name.startswith("._") and file.is_file()
+    )
+
+
+def with_optional_suffix(path: Path, suffix: str) -> Path:
+    """`path`, or if that is no file, one that only adds `suffix` to it, in any letter case."""
+    any_case = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in suffix)
+    if path.is_file():
+        return path
+    found = path.parent.glob(glob.escape(path.name) + any_case)
+    return min(filter(Path.is_file, found), default=path)
 
 
 def read_start(path: Path, count: int) -> bytes:

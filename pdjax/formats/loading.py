@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pdjax.errors import InputError, require_choice
-from pdjax.formats import brax_checkpoint, native, sb3
-from pdjax.formats.files import PathLike, explaining_failure, read_start
+from pdjax.formats import brax_checkpoint, native_reading, sb3, sb3_archive, zipped_folders
+from pdjax.formats.files import (
+    PathLike,
+    explaining_failure,
+    files_in,
+    read_start,
+    with_optional_suffix,
+)
 from pdjax.policy.heads import Bounding
 
+_ZIP = b"PK\3\4"
 _FORMATS = (
     "pdjax reads its own .safetensors files, Stable-Baselines3 .zip files, .onnx files and "
     "brax's checkpoint folders."
@@ -27,8 +34,8 @@ def load(
 
     Args:
         source: A pdjax file, a Stable-Baselines3 zip (".zip" may be left out), an ONNX file, a
-            folder that holds one of them, `hf://owner/repo`, or a brax checkpoint folder (of
-            several steps, the last is read).
+            folder that holds one of them or a zip of that folder, `hf://owner/repo`, or a brax
+            checkpoint folder (of several steps, the last is read).
         normalizer: For Stable-Baselines3: the VecNormalize file, if it is not beside the zip or
             the agent is in ONNX; or False to say that observations were not normalised. A pdjax
             file holds its own.
@@ -44,42 +51,57 @@ def load(
         require_choice("bounding", bounding, typing.get_args(Bounding))
     with explaining_failure(source):
         path = locate(source)
-        if path.is_dir():
-            return brax_checkpoint.read(path)
-        start = read_start(path, 64)
-        # ONNX starts with its version's tag. A safetensors length can too, but ends in zeros.
-        if start.startswith(b"\x08") and any(start[4:8]):
-            from pdjax.formats import onnx_import  # Slow to import.
+        if path.is_file() and read_start(path, 64).startswith(_ZIP) and zipped_folders.is_one(path):
+            with zipped_folders.unpacked(path) as folder:
+                return _read(_policy_in(folder), normalizer, frame_stack, bounding)
+        return _read(path, normalizer, frame_stack, bounding)
 
-            return onnx_import.read(path, normalizer, bounding)
-        if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
-            return native.read(path)
-        if start.startswith(b"PK"):
-            return sb3.read(path, normalizer, frame_stack)
-        raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
+
+def _read(
+    path: Path,
+    normalizer: PathLike | Literal[False] | None,
+    frame_stack: int | None,
+    bounding: Bounding | None,
+) -> Any:
+    if sb3_archive.is_unpacked(path):
+        return sb3.read(path, normalizer, frame_stack)
+    if path.is_dir():
+        return brax_checkpoint.read(path)
+    start = read_start(path, 64)
+    # ONNX starts with its version's tag. A safetensors length can too, but ends in zeros.
+    if start.startswith(b"\x08") and any(start[4:8]):
+        from pdjax.formats import onnx_import  # Slow to import.
+
+        return onnx_import.read(path, normalizer, bounding)
+    if start.startswith(_ZIP):
+        return sb3.read(path, normalizer, frame_stack)
+    if start[8:9] == b"{":
+        return native_reading.read(path)
+    raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
 
 
 def locate(source: PathLike) -> Path:
-    """The one policy file, or brax checkpoint, that `source` stands for."""
+    """The one policy file, unpacked agent or brax checkpoint that `source` stands for."""
     if str(source).startswith("hf://"):
         from pdjax.formats import hub
 
         source = hub.download(str(source))
-    path = Path(source).expanduser()
-    zipped = Path(f"{path}.zip")
-    if not path.is_file() and zipped.is_file():
-        return zipped
-    if not path.is_dir():
-        return path
-    if checkpoint := brax_checkpoint.find(path):
+    path = with_optional_suffix(Path(source).expanduser(), ".zip")
+    return _policy_in(path) if path.is_dir() else path
+
+
+def _policy_in(folder: Path) -> Path:
+    if checkpoint := brax_checkpoint.find(folder):
         return checkpoint
-    files = sorted(
-        file
-        for file in path.iterdir()
-        if file.suffix in (".zip", ".safetensors") and file.name != "train_eval_metrics.zip"
-    )
-    files = files or sorted(path.glob("*.onnx"))  # Beside those, it is only their export.
-    if len(files) != 1:
-        found = ", ".join(file.name for file in files) or "no policy file"
-        raise InputError(f"the folder holds {found}. Name the file that you mean. {_FORMATS}")
-    return files[0]
+    files = [x for x in files_in(folder, ".zip", ".safetensors") if x.stem != "train_eval_metrics"]
+    if not files and sb3_archive.is_unpacked(folder):
+        return folder
+    files = files or files_in(folder, ".onnx")  # Beside those, it is only their export.
+    if len(files) == 1:
+        return files[0]
+    inner = [x for x in folder.iterdir() if x.is_dir() and not x.name.startswith((".", "__MACOSX"))]
+    inner = [x for x in inner if sb3_archive.is_unpacked(x)] or inner
+    if not files and len(inner) == 1 and not inner[0].is_symlink():  # As unpacking leaves it.
+        return _policy_in(inner[0])
+    found = ", ".join(file.name for file in files) or "no policy file"
+    raise InputError(f"the folder holds {found}. Name the file that you mean. {_FORMATS}")

@@ -1,12 +1,13 @@
 """Importing a feed-forward policy from an ONNX file."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from pdjax.errors import InputError
 from pdjax.formats import onnx_parsing, onnx_policy, onnx_weights, sb3_normalizer
-from pdjax.formats.native import METADATA_KEY, read_space, read_task
+from pdjax.formats.checks import check_acts
+from pdjax.formats.descriptions import METADATA_KEY, read_action_space, read_space, read_task
+from pdjax.formats.limits import read_json
 from pdjax.formats.sb3_inputs import lay_out
 from pdjax.policy.heads import Bounding
 from pdjax.policy.policy import Policy
@@ -14,6 +15,12 @@ from pdjax.policy.spaces import Group
 
 
 def read(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | None) -> Policy:
+    policy = _convert(path, normalizer, bounding)
+    check_acts(policy)
+    return policy
+
+
+def _convert(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | None) -> Policy:
     parsed, metadata = onnx_parsing.parse(path)
     program, weights = onnx_weights.separate(parsed.folded())
     if METADATA_KEY in metadata:  # pdjax wrote it, with its normaliser and bounds inside.
@@ -28,9 +35,9 @@ def read(path: Path, normalizer: sb3_normalizer.Choice, bounding: Bounding | Non
 
 
 def _as_described(policy: Policy, metadata: dict[str, str]) -> Policy:
-    described = json.loads(metadata[METADATA_KEY])
-    observed, actions = (read_space(described[f"{x}_space"]) for x in ("observation", "action"))
-    assert not isinstance(actions, Group)
+    described = read_json(metadata[METADATA_KEY])
+    observed = read_space(described["observation_space"])
+    actions = read_action_space(described["action_space"])
     policy = onnx_policy.fitted(policy, observed, actions)
     if (policy.observation_space, policy.action_space) != (observed, actions):
         raise InputError(

@@ -12,8 +12,17 @@ import onnx
 
 from pdjax.errors import InputError
 from pdjax.formats.files import read_input
+from pdjax.formats.limits import MAX_PARTS, require_within
 from pdjax.formats.onnx_operators import OPERATORS
-from pdjax.formats.onnx_program import Guard, Input, Node, Program, checked_total, needed_for
+from pdjax.formats.onnx_program import (
+    MAX_STATIC_SIZE,
+    Guard,
+    Input,
+    Node,
+    Program,
+    checked_total,
+    needed_for,
+)
 
 MAX_FILE_BYTES, MAX_NODES = 2**30, 10_000
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -37,11 +46,13 @@ def parse(path: Path) -> tuple[Program, dict[str, str]]:
         raise InputError(
             f"it has over the limit of {MAX_NODES:,} nodes. Check that it is the right file."
         )
+    require_within("inputs of nodes", sum(len(node.inputs) for node in nodes), 10 * MAX_NODES)
     stored = {tensor.name: tensor for tensor in graph.initializer}
     outputs = _possible_actions(list(graph.output))
     output = outputs[0].name
     nodes, needed = needed_for(output, nodes)
     inputs = [x for x in graph.input if x.name in needed and x.name not in stored]
+    require_within("inputs and outputs", len(inputs) + len(graph.output), MAX_PARTS)
     operators = {node.operator for node in nodes}
     _check_feed_forward(operators, inputs, [x for x in graph.output if x.name != output])
     if len(outputs) > 1:
@@ -206,6 +217,8 @@ def _decoded(node: Node, tensors: _Tensors, opset: int) -> Node:
             value = tensors.read(value)
         elif isinstance(value, bytes):
             value = value.decode()
+        elif isinstance(value, list) and node.operator != "Constant":
+            require_within(f"entries in a node's {name}", len(value), MAX_STATIC_SIZE)
         attributes[name] = tuple(value) if isinstance(value, list) else value
     if node.operator == "Cast":
         attributes["to"] = _jax_dtype(attributes["to"])

@@ -11,11 +11,13 @@ import numpy as np
 from jax import Array
 
 from pdjax.errors import InputError
+from pdjax.formats.limits import MAX_RANK, require_within
 from pdjax.formats.onnx_operators import OPERATORS, STATIC_INPUTS
 from pdjax.policy.spaces import Shape
 
 MAX_ARRAY_SIZE, MAX_TOTAL_SIZE = 2**26, 2**28  # In numbers, for one observation.
-_MAX_STATIC_SIZE = 1024
+MAX_WORK = 2**35  # In products, for one observation.
+MAX_STATIC_SIZE, _MAX_WINDOW = 1024, 2**16
 # Their work is not bounded by their sizes, so loading never does it.
 _NEVER_FOLDED = ("AveragePool", "Conv", "Gemm", "MatMul", "MaxPool")
 _RESHAPING = {"Cast", "Dropout", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
@@ -83,7 +85,7 @@ class Program:
 
     def folded(self) -> Self:
         """With every shape known and checked, and only the nodes that need the observation."""
-        constants, nodes = dict(self.constants), []
+        constants, nodes, work = dict(self.constants), [], 0
         types = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in constants.items()}
         for name, batch_shape, shape, dtype in self.inputs:
             types[name] = jax.ShapeDtypeStruct(batch_shape + shape, dtype)
@@ -104,6 +106,9 @@ class Program:
                 raise ValueError(f"{min(repeated)} is defined twice")
             total = checked_total({name: each.shape for name, each in results.items()}, total)
             types |= results
+            if node.operator in _NEVER_FOLDED:
+                work += _work(node, types)
+                require_within("products for one observation", work, MAX_WORK)
             if node.operator == "Shape":
                 constants |= node.run(types[node.inputs[0]])
             elif node.operator in _NEVER_FOLDED or any(
@@ -135,7 +140,8 @@ def needed_for(output: str, nodes: Sequence[Node]) -> tuple[list[Node], set[str]
 def checked_total(shapes: Mapping[str, Collection[int]], total: int = 0) -> int:
     """`total` plus the sizes of some named arrays, before anything is allocated for them."""
     for name, shape in shapes.items():
-        size = abs(math.prod(shape))
+        require_within("axes in an array", len(shape), MAX_RANK)
+        size = math.prod(max(abs(length), 1) for length in shape)  # An empty one can be summed.
         total += size
         if size > MAX_ARRAY_SIZE or total > MAX_TOTAL_SIZE:
             raise InputError(
@@ -144,6 +150,22 @@ def checked_total(shapes: Mapping[str, Collection[int]], total: int = 0) -> int:
                 "Check that it is the right file, exported for a batch of 1."
             )
     return total
+
+
+def _work(node: Node, types: Mapping[str, Any]) -> int:
+    """The products that a layer takes. The size of its padded input is checked on the way."""
+    first, output = types[node.inputs[0]], types[node.outputs[0]]
+    if node.operator in ("Gemm", "MatMul"):
+        return int(output.size * first.shape[0 if node.attributes.get("transA") else -1])
+    window = node.attributes.get("kernel_shape", ())
+    if node.operator == "Conv":
+        window = types[node.inputs[1]].shape[1:]
+    for name in ("dilations", "kernel_shape", "pads", "strides"):
+        for length in node.attributes.get(name, ()):
+            require_within(f"in a layer's {name}", abs(length), _MAX_WINDOW)
+    margin = 2 * max(node.attributes.get("pads") or [0])
+    checked_total({node.inputs[0]: [*first.shape[:2], *(n + margin for n in first.shape[2:])]})
+    return int(output.size * math.prod(window))
 
 
 def _holds(guard: Guard, constants: Mapping[str, np.ndarray]) -> bool:
@@ -169,8 +191,8 @@ def _with_static_inputs(
         if name and position in static:
             if name not in constants:
                 raise ValueError(f"the observation decides its {static[position]}")
-            if constants[name].size > _MAX_STATIC_SIZE:
-                raise ValueError(f"its {static[position]} has over {_MAX_STATIC_SIZE:,} entries")
+            if constants[name].size > MAX_STATIC_SIZE:
+                raise ValueError(f"its {static[position]} has over {MAX_STATIC_SIZE:,} entries")
             value = constants[name].tolist()
             attributes[static[position]] = tuple(value) if isinstance(value, list) else value
     inputs = tuple(name for position, name in enumerate(node.inputs) if position not in static)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdjax.errors import InputError
-from pdjax.formats.onnx_program import Node, Place, Program
+from pdjax.formats.limits import require_within
+from pdjax.formats.onnx_program import MAX_TOTAL_SIZE, Node, Place, Program
 
 Weights = dict[Place, np.ndarray]  # By place, since exporters store equal arrays only once.
 
@@ -23,6 +24,10 @@ _LEARNED_POSITIONS = {
 
 def separate(program: Program) -> tuple[Program, Weights]:
     """A folded program without its weights and biases, and those that its output needs."""
+    uses = (x for node in program.nodes for x in node.inputs if x in program.constants)
+    require_within(
+        "numbers in its weights, at each use", sum(map(program.size, uses)), MAX_TOTAL_SIZE
+    )
     learned, weights, constants = set(_learned_places(program)), {}, {}
     for index, node in enumerate(program.nodes):
         for position, name in enumerate(node.inputs):

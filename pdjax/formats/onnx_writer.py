@@ -10,8 +10,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from pdjax.formats import steps as ir
+from pdjax.formats.descriptions import METADATA_KEY, describe_space
 from pdjax.formats.layout import fields, flat_size, memory_size
-from pdjax.formats.native import METADATA_KEY, describe_space
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete, Group, Shape
 

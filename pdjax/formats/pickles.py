@@ -1,30 +1,33 @@
 """Reading a pickle as data. No name in it is imported or called, not even NumPy's."""
 
 import io
-import itertools
 import pickle
 import pickletools
 import re
+import sys
+from collections.abc import Collection
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from pdjax.errors import InputError
+from pdjax.formats.limits import MAX_NESTING, contents, require_small_tree, require_within
 
 MAX_OPERATIONS = 100_000  # The agents that SB3 saves need a few thousand.
+MAX_REPEATED_BYTES, MAX_VALUES = 2**24, 2**20
 
 
 class Record:
     """What the pickle would have built: `name(*args)`, then given `state` and `items`."""
 
     name = ""
-    args: tuple[Any, ...]
+    args: list[Any]
     state: Any = None
     items: dict[Any, Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Record":
         record = super().__new__(cls)
-        record.args, record.items = args, {}
+        record.args, record.items = list(args), {}
         return record
 
     def __setstate__(self, state: Any) -> None:
@@ -37,7 +40,7 @@ class Record:
         return Record(self, *args)
 
     def extend(self, values: Any) -> None:
-        self.args += tuple(values)
+        self.args += values
 
 
 class _RecordingUnpickler(pickle.Unpickler):
@@ -51,17 +54,65 @@ class _RecordingUnpickler(pickle.Unpickler):
 def read_next(stream: BinaryIO) -> Any:
     """The next pickle in `stream`: plain values as they are, all else as `Record`s."""
     start = stream.tell()
-    # The unpickler allocates whatever a length or a memo index asks for, so scan those first.
-    scanned = itertools.islice(pickletools.genops(stream), MAX_OPERATIONS + 1)
-    for count, (operation, argument, _) in enumerate(scanned):
-        memo_index = int(argument or 0) if "PUT" in operation.name else 0
-        if max(count, memo_index) >= MAX_OPERATIONS:
+    frames = _scan(stream)
+    length = stream.tell() - start
+    stream.seek(start)
+    data = bytearray(stream.read(length))
+    for position in frames:  # With a false length, the unpickler would read what was not scanned.
+        data[position - start + 1 : position - start + 9] = bytes(8)
+    value, seen = _RecordingUnpickler(io.BytesIO(data)).load(), set()
+
+    def children(part: Any) -> Collection[Any]:
+        """Records may form cycles, but nothing prints or copies what they hold."""
+        if not isinstance(part, Record) or id(part) in seen:
+            return contents(part)
+        seen.add(id(part))
+        return part.args, part.state, part.items
+
+    require_small_tree(value, children, MAX_VALUES)
+    return value
+
+
+def _scan(stream: BinaryIO) -> list[int]:
+    """Refuse what would stall or crash the unpickler, and give the positions of the frames.
+
+    It allocates whatever a length or a memo index asks for, and hashes a tuple at each of its
+    places and to any depth. So follow its stack, with each value's size and depth of tuples.
+    """
+    stack: list[tuple[int, int]] = []
+    memo: dict[int, tuple[int, int]] = {}
+    marks, frames, repeated = [0], [], 0
+    for count, (operation, argument, position) in enumerate(pickletools.genops(stream)):
+        name, before = operation.name, operation.stack_before
+        index = int(argument or 0) if name.endswith(("GET", "PUT")) else len(memo)
+        if max(count, index) >= MAX_OPERATIONS:
             raise InputError(
                 f"a pickle in it has over {MAX_OPERATIONS:,} parts, unlike an agent's."
             )
-    length = stream.tell() - start
-    stream.seek(start)
-    return _RecordingUnpickler(io.BytesIO(stream.read(length))).load()
+        if name.startswith("EXT"):  # These find an object without asking `find_class`.
+            raise pickle.UnpicklingError("it uses the extension registry")
+        if name == "FRAME":
+            frames.append(position or 0)
+        elif name == "MARK":
+            marks.append(len(stack))
+        elif name.endswith(("PUT", "MEMOIZE")):
+            memo[index] = stack[-1]
+        elif name.endswith(("GET", "DUP")):
+            stack.append(stack[-1] if name == "DUP" else memo[index])
+            repeated += stack[-1][0]
+            require_within("bytes repeated in a pickle", repeated, MAX_REPEATED_BYTES)
+        else:
+            first = len(stack) - len(before)
+            if pickletools.markobject in before:
+                first = marks.pop() - before.index(pickletools.markobject)
+            if not marks or first < marks[-1]:
+                raise pickle.UnpicklingError("its stack runs out")
+            taken, stack[first:] = stack[first:], []
+            depth = max((depth for _, depth in taken), default=0) + ("TUPLE" in name)
+            require_within("levels of nesting", depth, MAX_NESTING)
+            size = sys.getsizeof(argument) + sum(size for size, _ in taken)
+            stack += [(size, depth)] * len(operation.stack_after)
+    return frames
 
 
 def loads(data: bytes) -> Any:

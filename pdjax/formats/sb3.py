@@ -8,7 +8,7 @@ import numpy as np
 
 from pdjax.errors import require_count
 from pdjax.formats import sb3_network, sb3_normalizer
-from pdjax.formats.native import check_arrays
+from pdjax.formats.checks import check_arrays
 from pdjax.formats.sb3_archive import Agent
 from pdjax.formats.sb3_folder import Folder
 from pdjax.policy.networks import FeedForward

@@ -5,7 +5,6 @@ import re
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pdjax.errors import InputError
@@ -44,7 +43,7 @@ def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
     unused = dict(agent.weights)
     layers = [_take_layer(unused, name) for name in _layer_names(unused, _LAYERS[policy_class])]
     encoders = _take_encoders(unused, agent)
-    spaces = {key: agent.space("observation_space", key) for key in agent.observed()}
+    spaces = agent.observed_spaces()
     pixels = agent.pixels() if options.get("normalize_images", True) else set()
     inputs = lay_out(spaces, agent.pixels() | encoders.keys(), pixels, frames)
     images, layers[0]["kernel"] = _reordered(inputs, encoders, layers[0]["kernel"])
@@ -75,7 +74,7 @@ def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
         spread=spread,
     )
     head = _head(agent, policy_class, options, network)
-    return network, jax.tree.map(jnp.asarray, params), head, inputs
+    return network, jax.device_put(params), head, inputs
 
 
 def _policy_class(agent: Agent) -> str:
@@ -176,7 +175,7 @@ def _activation(options: dict[str, Any], default: str) -> str:
 
 
 def _head(agent: Agent, policy_class: str, options: dict[str, Any], network: MLP) -> Head:
-    space = agent.space("action_space")
+    space = agent.action_space()
     if isinstance(space, Discrete):
         if policy_class == "ActorCriticPolicy":
             return Head(space, "logits")

@@ -20,6 +20,7 @@ from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.spaces import Box, Discrete, Image
 
 Choice = PathLike | Literal[False] | None  # A file; none, on the user's word; or find out.
+_LEAST_VARIANCE = 1e-76  # Any less gives a scale beyond float32.
 _FIX = (
     "Pass normalizer= (--normalizer) the file that VecNormalize.save() wrote, or False "
     "(--normalizer none) if its observations were not normalised."
@@ -80,8 +81,7 @@ def _left_traces(agent: Agent) -> bool | None:
     if "buffer_size" not in agent.data:  # On-policy agents keep a raw copy only when normalising.
         return True
     last = agent.value("_last_obs"), agent.value("_last_original_obs")
-    for key in agent.observed() if last[0] is not None else ():
-        space = agent.space("observation_space", key)
+    for key, space in agent.observed_spaces().items() if last[0] is not None else ():
         seen, raw = (pickles.to_array(x if key is None else pickles.to_dict(x)[key]) for x in last)
         if isinstance(space, Box) and (seen.size != raw.size or _cannot_be_raw(seen, raw, space)):
             return True
@@ -127,14 +127,15 @@ def read(path: Path, inputs: Inputs) -> Normalizer | None:
         records = (
             state["obs_rms"] if isinstance(state["obs_rms"], dict) else {None: state["obs_rms"]}
         )
-        moments = {
-            key: np.array([pickles.to_array(record.state[name]) for name in ("mean", "var")], float)
+        stored = {
+            key: [pickles.to_array(record.state[name]) for name in ("mean", "var")]
             for key, record in records.items()
         }
     except Exception as error:
         raise InputError(f"{path} is not a whole VecNormalize file ({error}). {_FIX}") from None
     sizes = {part.key: (part.space.size, part.places.size) for part in inputs.parts}
-    for key, (mean, variance) in moments.items():
+    moments = {}
+    for key, (mean, variance) in stored.items():
         if mean.size not in sizes.get(key, ()):
             raise InputError(
                 f"{path} has statistics for {mean.size} inputs, but the agent reads "
@@ -142,12 +143,14 @@ def read(path: Path, inputs: Inputs) -> Normalizer | None:
                 f"(say so with frame_stack=, --frame-stack). {_FIX}"
             )
         if not (
-            np.isfinite([mean, variance]).all() and np.all(variance + epsilon > 0) and limit > 0
+            mean.shape == variance.shape
+            and np.all(np.abs([mean, variance]) <= np.finfo(np.float32).max)
+            and np.all(variance.astype(float) + epsilon > _LEAST_VARIANCE)
+            and limit > 0
         ):
             raise InputError(f"{path} holds NaN or impossible statistics. {_FIX}")
-    return _assembled(
-        inputs, {k: (m, np.sqrt(v + epsilon)) for k, (m, v) in moments.items()}, limit
-    )
+        moments[key] = mean.astype(float), np.sqrt(variance.astype(float) + epsilon)
+    return _assembled(inputs, moments, limit)
 
 
 def _assembled(inputs: Inputs, moments: dict[str | None, Any], limit: float) -> Normalizer:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdjax.errors import InputError, require_choice
+from pdjax.formats.checks import check_arrays
 from pdjax.formats.int8 import Grid, Scales
 from pdjax.formats.layout import Field, fields, seen_places
-from pdjax.formats.native import check_arrays
 from pdjax.formats.onnx_policy import OnnxNetwork
 from pdjax.policy.encoders import NATURE, Encoders
 from pdjax.policy.heads import Head

@@ -1,5 +1,6 @@
 """A PyTorch state dict as NumPy arrays, from either of torch's containers, without torch."""
 
+import functools
 import io
 import math
 import zipfile
@@ -11,7 +12,8 @@ import numpy as np
 
 from pdjax.errors import InputError
 from pdjax.formats import pickles
-from pdjax.formats.archives import MAX_MEMBER_BYTES, folder_holding, read_member
+from pdjax.formats.archives import MAX_MEMBER_BYTES, Archive
+from pdjax.formats.limits import checked_shape, require_within
 
 _DTYPES: dict[str, np.dtype[Any]] = {
     "torch.BFloat16Storage": np.dtype(ml_dtypes.bfloat16),
@@ -28,7 +30,8 @@ def read_state_dict(data: bytes, wanted: Callable[[str], bool]) -> dict[str, np.
     """The tensors whose names are `wanted`, as float32."""
     tensors, storage = _open_zip(data) if data.startswith(b"PK") else _open_legacy(data)
     tensors = {name: tensor for name, tensor in tensors.items() if wanted(name)}
-    if 4 * sum(math.prod(tensor.args[2]) for tensor in tensors.values()) > MAX_MEMBER_BYTES:
+    sizes = (math.prod(checked_shape(tensor.args[2])) for tensor in tensors.values())
+    if 4 * sum(sizes) > MAX_MEMBER_BYTES:
         raise InputError(f"its weights take more than the limit of {MAX_MEMBER_BYTES:,} bytes.")
     return {name: _to_array(tensor, storage) for name, tensor in tensors.items()}
 
@@ -39,14 +42,17 @@ def _tensors(state_dict: Any) -> dict[str, pickles.Record]:
 
 def _storage_of(tensor: pickles.Record) -> tuple[str, np.dtype[Any]]:
     _, kind, key = tensor.args[0][:3]
+    if not isinstance(key, str):
+        raise TypeError("a tensor's storage has no name")
     return key, _DTYPES[kind.name]
 
 
 def _open_zip(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str], bytes]]:
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    folder = folder_holding(archive, "data.pkl")
-    tensors = _tensors(pickles.loads(read_member(archive, f"{folder}data.pkl")))
-    return tensors, lambda key: read_member(archive, f"{folder}data/{key}")
+    archive = Archive(zipfile.ZipFile(io.BytesIO(data)))
+    require_within("bytes of weights", archive.unpacked_bytes, MAX_MEMBER_BYTES)
+    folder = archive.folder_holding("data.pkl")
+    tensors = _tensors(pickles.loads(archive.read(f"{folder}data.pkl")))
+    return tensors, functools.cache(lambda key: archive.read(f"{folder}data/{key}"))
 
 
 def _open_legacy(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str], bytes]]:
@@ -64,7 +70,11 @@ def _open_legacy(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str]
 
 def _to_array(tensor: pickles.Record, storage: Callable[[str], bytes]) -> np.ndarray:
     key, dtype = _storage_of(tensor)
-    offset, shape, strides = tensor.args[1:4]
-    # Unlike as_strided, this constructor checks that the view stays inside the buffer.
+    (offset,), shape, strides = map(checked_shape, (tensor.args[1:2], *tensor.args[2:4]))
+    stored = np.frombuffer(storage(key), dtype)
+    last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    if not 0 < math.prod(shape) <= stored.size or last >= stored.size:
+        raise ValueError(f"a tensor of shape {shape} does not lie within its storage")
     strides = tuple(stride * dtype.itemsize for stride in strides)
-    return np.ndarray(shape, dtype, storage(key), offset * dtype.itemsize, strides).astype("f4")
+    with np.errstate(over="ignore", invalid="ignore"):  # What is not finite is refused later.
+        return np.lib.stride_tricks.as_strided(stored[offset:], shape, strides).astype("f4")
