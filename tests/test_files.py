@@ -34,6 +34,32 @@ def test_a_version_1_file_still_opens_whole():
     )
 
 
+@pytest.mark.parametrize(
+    ("kind", "count", "expected"),
+    [
+        ("recurrent", 123, [[-0.23889, 0.49573], [0.09613, 0.18864], [-0.12208, -0.0616]]),
+        ("pruned", 83, [[0.65864, 2.05592], [0.27078, 1.27339], [-0.51733, 0.86581]]),
+        ("cnn", 89, [[0.5727, 0.54002, -0.68314], [0.67858, 0.38472, -1.02961]]),
+    ],
+)
+def test_a_version_1_file_of_each_kind_gives_its_known_outputs(kind, count, expected):
+    policy = pdjax.load(DATA / f"{kind}_version_1.safetensors")
+    memory, predict = policy.initial_memory(), jax.jit(policy.predict_flat)
+    for time, location in enumerate(expected):
+        inputs = np.sin(np.arange(policy.observation_space.size, dtype=np.float32) + time)
+        prediction, memory = predict(inputs, memory)
+        np.testing.assert_allclose(prediction.location, location, atol=1e-4)
+    assert policy.num_params == count
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("*version_*.safetensors")), ids=lambda x: x.stem)
+def test_a_file_is_saved_again_in_the_oldest_version_that_holds_it(path, tmp_path):
+    pdjax.save(pdjax.load(path), tmp_path / path.name)
+    with safetensors.safe_open(tmp_path / path.name, "numpy") as file:
+        assert json.loads(file.metadata()["pdjax"])["version"] == int(path.stem[-1])
+        np.testing.assert_equal(file.get_tensors(), safetensors.numpy.load_file(path))
+
+
 def test_saving_and_loading_changes_nothing(tmp_path):
     policy = pdjax.load(GOLDEN)
     pdjax.save(policy, tmp_path / "é x.safetensors")
@@ -63,7 +89,8 @@ def test_an_existing_file_survives_a_failed_save(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*up to 2.*Upgrade"),
+        ({"version": "1"}, "version must be a whole number"),
         ({"drop": "params/layer_1/bias"}, "params/layer_1/bias"),
         ({"observation_space": {"type": "discrete", "count": 5, "start": 0}}, "shape"),
         ({"head": None}, "damaged"),
