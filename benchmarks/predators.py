@@ -14,7 +14,7 @@ CRITICS, CATCH = ("centralised", "independent"), 10
 
 def main() -> None:
     parser = arguments(__doc__, seeds=10, zoo=False)
-    parser.add_argument("--samples", type=int, default=100_000)
+    parser.add_argument("--samples", type=int, default=75_000)
     parser.add_argument("--out", type=Path, help="a folder for the teams and their curves")
     args, env, teams = parser.parse_args(), pdjax.make_env("pdjax:PredatorPrey"), {}
     for critic, seed in itertools.product(CRITICS, range(args.seeds)):

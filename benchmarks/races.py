@@ -26,8 +26,9 @@ def launch(python: str, script: str, **options: Any) -> float:
     started = time.time()
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     command = [python, str(HERE / script), *flags, f"--started={started}"]
+    path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
     done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(HERE)}
+        command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": path}
     )
     if done.returncode:
         sys.exit(done.stderr)

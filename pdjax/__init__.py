@@ -60,7 +60,6 @@ if TYPE_CHECKING:
     )
     from pdjax.rl.learners import learner
     from pdjax.teaching.config import MAMLConfig, TeachingConfig, TeamConfig
-    from pdjax.teaching.maml import maml
     from pdjax.teaching.team_learner import sync_agent, team_learner
 
 # Imported on first use, so that `pdjax --help` does not wait for JAX.
@@ -125,7 +124,6 @@ _MODULES = {
     "load_dataset": "formats.datasets",
     "losses": "core.losses",
     "make_env": "envs.make",
-    "maml": "teaching.maml",
     "meta_learn": "jobs.meta_learning",
     "model_opponent": "jobs.opponents",
     "multi_task_distillation": "distillation.multi_task",

@@ -54,6 +54,21 @@ def three_rounds_on_the_device(*recipe):
     return state
 
 
+def test_the_training_programs_lower_for_a_tpu():
+    env, teacher, key = pdjax.make_env("Pendulum-v1"), pdjax.demo_teacher(), jax.random.key(0)
+    for init, step in (
+        pdjax.supervised_distillation(teacher, env, pdjax.SupervisedConfig(**QUICK)),
+        pdjax.learner("ppo", env),
+        pdjax.team_learner(
+            pdjax.make_env("pdjax:PredatorPrey", predators=1), pdjax.TeamConfig(optimizer="adam")
+        ),
+    ):
+        exported = jax.export.export(jax.jit(step), platforms=["tpu"])(
+            key, jax.eval_shape(init, key)
+        )
+        assert set(re.findall(r"custom_call @(\w+)", exported.mlir_module())) <= {"Eigh"}
+
+
 def test_native_physics_gives_the_same_steps_by_the_accelerators_callback(monkeypatch):
     def observations():
         env = pdjax.make_env("Hopper-v5", engine="mujoco")

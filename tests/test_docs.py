@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from conftest import DATA
 
 import pdjax
 
@@ -19,40 +20,73 @@ def run(code, folder, monkeypatch):
     return names
 
 
+PAGES = {
+    "api": lambda n: (n["losses"][:, -1] < n["losses"][:, 0]).tolist() == [True, True],
+    "distilling": lambda n: n["result"].kept > 0.97,
+    "datasets": lambda n: n["result"].action_error < 0.3,
+    "exporting": lambda n: n["result"].max_action_error < 0.2,
+    "shrinking": lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
+    "students": lambda n: n["result"].kept > 0.97 and abs(n["action"][0]) <= 2,
+    "environments": lambda n: n["step"].reward.shape == (8,),
+    "training": lambda n: (
+        n["student"].kept > 0.97 and n["tuned"].mean > 490 and n["returns"][1] > n["returns"][0]
+    ),
+    "teachers": lambda n: pdjax.evaluate(n["lean"], n["env"]).mean == 500,
+    "teams": lambda n: n["member"].mean == pytest.approx(n["scores"].mean["agent_1"], abs=0.1),
+    "opponents": lambda n: n["result"].error["maml"] < n["result"].error["zero"],
+    "sweeps": lambda n: n["best"].kept > 0.97 and len(n["results"]) == 8,
+    "long-jobs": lambda n: (
+        len(Path("stages.jsonl").read_text().splitlines()) == len(n["result"].log)
+    ),
+    "extending": lambda n: n["result"].kept > 0.97,
+}
+
+
 @pytest.mark.parametrize(
-    ("page", "check"),
-    [
-        ("api", lambda n: (n["losses"][:, -1] < n["losses"][:, 0]).tolist() == [True, True]),
-        ("distilling", lambda n: n["result"].kept > 0.97),
-        ("datasets", lambda n: n["result"].action_error < 0.3),
-        ("exporting", lambda n: n["result"].max_action_error < 0.2),
-        (
-            "shrinking",
-            lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
-        ),
-        ("students", lambda n: n["result"].kept > 0.97 and abs(n["action"][0]) <= 2),
-        ("environments", lambda n: n["step"].reward.shape == (8,)),
-        (
-            "training",
-            lambda n: (
-                n["student"].kept > 0.97
-                and n["tuned"].mean > 490
-                and n["returns"][1] > n["returns"][0]
-            ),
-        ),
-        ("teachers", lambda n: pdjax.evaluate(n["lean"], n["env"]).mean == 500),
-    ],
+    "page", sorted(x.stem for x in ROOT.glob("docs/*.md") if "```python" in x.read_text())
 )
-def test_a_pages_samples_run(page, check, tmp_path, monkeypatch):
+def test_a_pages_samples_run(page, tmp_path, monkeypatch):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
-    assert check(run("\n".join(samples), tmp_path, monkeypatch))
+    assert PAGES[page](run("\n".join(samples), tmp_path, monkeypatch))
 
 
-def test_the_notebook_runs(tmp_path, monkeypatch):
-    cells = json.loads((ROOT / "notebooks/first_distillation.ipynb").read_text())["cells"]
+TINY_LESSONS = {
+    "lifetimes": 2,
+    "generations": 1,
+    "num_envs": 2,
+    "baselines": [],
+    "lifetime_rounds": 2,
+}
+TINY_LESSONS |= {"expert_samples": 1024}
+NOTEBOOKS = {  # Smaller values for its constants, and what must then hold.
+    "first_distillation": (
+        {},
+        lambda n: n["result"].kept > 0.97 and Path("play.mp4").stat().st_size > 10_000,
+    ),
+    "stable_baselines3_to_c": (
+        {"AGENT, TASK": (str(DATA / "sb3/td3/model.zip"), "Pendulum-v1")},
+        lambda n: (
+            "int8_t" in Path("student.c").read_text() and n["exported"].max_action_error < 0.2
+        ),
+    ),
+    "privileged_teacher": ({}, lambda n: n["result"].kept > 0.95 and abs(n["action"][0]) <= 2),
+    "sweep": ({}, lambda n: [row["low"] > 0.97 for row in n["results"].summary] == [True, True]),
+    "bayesian_pruning": ({"UPDATES": 2000}, lambda n: n["result"].policy.num_params < 2000),
+    "learning_to_teach": (
+        {"SIZE": TINY_LESSONS},
+        lambda n: n["result"].curves["hmat"].shape == (2, 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb")))
+def test_a_notebook_runs(name, tmp_path, monkeypatch):
+    cells = json.loads((ROOT / f"notebooks/{name}.ipynb").read_text())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    assert run(code, tmp_path, monkeypatch)["result"].kept > 0.97
-    assert (tmp_path / "play.mp4").stat().st_size > 10_000
+    constants, check = NOTEBOOKS[name]
+    for constant, value in constants.items():
+        code = code.replace(re.search(f"(?m)^{constant} = .*", code)[0], f"{constant} = {value!r}")
+    assert check(run(code, tmp_path, monkeypatch))
 
 
 def test_the_reference_lists_every_public_name():

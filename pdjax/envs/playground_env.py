@@ -9,7 +9,7 @@ import jax
 from jax import Array
 
 from pdjax.envs.brax_env import BraxEnv
-from pdjax.errors import InputError, require_choice
+from pdjax.errors import InputError, require_choice, require_extra
 
 # As Playground has them: a model and a batch of keys give a batch of models and its axes.
 Randomizer = Callable[[Any, Array], tuple[Any, Any]]
@@ -74,12 +74,7 @@ class PlaygroundEnv(BraxEnv):
         randomize: bool | Randomizer = False,
         **overrides: Any,
     ) -> "PlaygroundEnv":
-        try:
-            from mujoco_playground import registry
-        except ImportError:
-            raise InputError(
-                'Playground is missing. Run: pip install "pdjax[playground]"'
-            ) from None
+        registry = require_extra("playground", "mujoco_playground").registry
         require_choice("Playground task", name, registry.ALL_ENVS)
         randomizer = registry.get_domain_randomizer(name) if randomize is True else randomize
         if randomize and not callable(randomizer):

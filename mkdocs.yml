@@ -1,0 +1,12 @@
+site_name: pdjax
+strict: true
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - index.md
+  - Distil: [distilling.md, shrinking.md, students.md, exporting.md, datasets.md]
+  - Teachers and tasks: [teachers.md, training.md, environments.md]
+  - Several agents: [teams.md, teaching.md, opponents.md]
+  - At scale: [sweeps.md, long-jobs.md]
+  - Reference: [api.md, extending.md, benchmarks.md]
