@@ -13,7 +13,8 @@ from probes import Corridor, Noise
 import pdjax
 from pdjax.cli import main
 from pdjax.jobs import checkpoints
-from pdjax.jobs.driver import Driver
+from pdjax.jobs.driver import run_chunk
+from pdjax.jobs.executor import Executor
 from pdjax.jobs.seeds import bits_of
 
 ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
@@ -28,17 +29,19 @@ def distill(**more):
 @pytest.fixture
 def chunks(monkeypatch):
     """Counts the chunks that are really run, and presses Ctrl-C at `chunks.stop`."""
-    advance = Driver._advance
+    compute = Executor.compute
 
-    def counted(self, last):
+    def counted(self, function, *args, **options):
+        if function is not run_chunk:
+            return compute(self, function, *args, **options)
         if counted.count == counted.stop:
             counted.stop = None
             raise KeyboardInterrupt
         counted.count += 1
-        return advance(self, last)
+        return compute(self, function, *args)
 
     counted.count, counted.stop = 0, None
-    monkeypatch.setattr(Driver, "_advance", counted)
+    monkeypatch.setattr(Executor, "compute", counted)
     return counted
 
 

@@ -11,7 +11,8 @@ from probes import Corridor, Noise
 import pdjax
 from pdjax.cli import main
 from pdjax.jobs import memory
-from pdjax.jobs.packs import Packs, Start
+from pdjax.jobs.executor import Executor
+from pdjax.jobs.packs import Packs, Start, _varying
 from pdjax.jobs.statistics import interquartile_mean
 from pdjax.jobs.sweep_result import FailedRun
 from pdjax.policy.networks import MLP, FeedForward
@@ -65,6 +66,29 @@ def test_diverged_runs_are_marked_and_left_out(swept):
     assert len(swept.plot().axes[1].lines) == 6
 
 
+def test_a_sweep_that_is_interrupted_keeps_its_finished_runs_and_resumes(
+    swept, tmp_path, monkeypatch
+):
+    saving, advance, chunks = {"checkpoint": tmp_path, "checkpoint_seconds": 0}, Packs.advance, []
+
+    def interrupting(self, requests):
+        chunks.append(len(requests))
+        if chunks[-1] == 3 and chunks.count(3) == 2:  # Only the slow runs are left.
+            raise KeyboardInterrupt
+        return advance(self, requests)
+
+    monkeypatch.setattr(Packs, "advance", interrupting)
+    with pytest.raises(pdjax.Interrupted) as interrupted:
+        rates([0.1, 1e-3, 1e30], **saving)
+    assert [x["learning_rate"] for x in interrupted.value.results.settings] == [0.1] * 3 + [
+        1e30
+    ] * 3
+    resumed = rates([0.1, 1e-3, 1e30], log=tmp_path / "log.jsonl", **saving)
+    assert resumed.to_dict()["table"] == swept.to_dict()["table"]
+    logged = map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines())
+    assert {entry["run"] for entry in logged} == {3, 4, 5}
+
+
 def test_other_seeds_and_numbers_compile_nothing(swept):
     with compilations() as compiled:
         again = rates([0.05, 1], seeds=[7, 8], weight_decay=1e-3)
@@ -77,7 +101,7 @@ def test_teachers_and_sizes_are_swept_in_waves_that_fit(monkeypatch):
     monkeypatch.setattr(
         Packs, "start", lambda self, lanes: widths.append(len(lanes)) or start(self, lanes)
     )
-    monkeypatch.setattr(memory, "device_bytes", lambda: 2_000_000)
+    monkeypatch.setattr(memory, "device_bytes", lambda: 3_000_000)
     over = {
         "hidden": [(), (8,)],
         "teacher": {"whole": TEACHER, "half": linear(0.5), "=1+1": linear(0.8)},
@@ -99,9 +123,6 @@ def test_a_run_that_cannot_fit_is_refused_before_compiling(monkeypatch):
 
 def test_counts_of_updates_stay_the_same_for_all_runs():
     """Or else SOAP would find its bases at every update."""
-    from pdjax.jobs.executor import Executor
-    from pdjax.jobs.packs import _varying
-
     config, packs = pdjax.SupervisedConfig(**QUICK), Packs(Executor(), None, 2, set())
     start = Start(jax.tree_util.Partial(pdjax.supervised_distillation, TEACHER, ENV, config), 0)
     keys = np.zeros(2, np.uint32)

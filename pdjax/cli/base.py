@@ -69,10 +69,6 @@ def writes() -> bool:
     return is_writer()
 
 
-def devices_of(flag: str | None) -> Any:
-    return int(flag) if flag is not None and flag.isdecimal() else flag
-
-
 def spare_name(path: Path) -> Path:
     """For unfinished work, which must not replace a file that is there."""
     spares = (path.with_stem(f"{path.stem}.interrupted{n or ''}") for n in itertools.count())
@@ -123,9 +119,12 @@ class LongCommand(Command):
     """Show no progress."""
 
     def _common(self, config: Any) -> dict[str, Any]:
-        names = "seed", "checkpoint", "checkpoint_seconds", "log"
-        flags = {"devices": devices_of(self.devices), "progress": not self.quiet}
-        return config_options(self.options, config) | {x: getattr(self, x) for x in names} | flags
+        return config_options(self.options, config) | self._running() | {"seed": self.seed}
+
+    def _running(self) -> dict[str, Any]:
+        devices = int(self.devices) if self.devices and self.devices.isdecimal() else self.devices
+        flags = {name: getattr(self, name) for name in ("checkpoint", "checkpoint_seconds", "log")}
+        return flags | {"devices": devices, "progress": not self.quiet}
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -184,7 +183,7 @@ class PolicyCommand(Command):
 
     def _load(self, source: str) -> Any:
         normalizer: Any = False if self.normalizer == "none" else self.normalizer
-        options = {"frame_stack": self.frame_stack, "bounding": self.bounding}
+        options: dict[str, Any] = {"frame_stack": self.frame_stack, "bounding": self.bounding}
         demos = {"demo": pdjax.demo_teacher, "demo-team": pdjax.demo_team}
         policy = (
             demos[source]()

@@ -13,7 +13,7 @@ def start_jax(hosts: tuple[str, int, int] | None) -> None:
     """Keep compiled code between commands, unless JAX has been told where to keep it."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pdjax")
         with contextlib.suppress(OSError):  # Without a home to write to, commands compile anew.
             folder.mkdir(0o700, parents=True, exist_ok=True)  # It holds code, so it is private.

@@ -6,11 +6,11 @@ from typing import Any
 
 import pdjax
 from pdjax.cli.base import (
+    LongCommand,
     Output,
     PolicyCommand,
     check_distinct,
     check_outputs,
-    devices_of,
     json_object,
     spare_name,
     writes,
@@ -19,7 +19,7 @@ from pdjax.errors import InputError, Interrupted, require_count
 
 
 @dataclasses.dataclass(kw_only=True)
-class Sweep(PolicyCommand):
+class Sweep(LongCommand, PolicyCommand):
     """Distil or train with many seeds and settings, as one batch."""
 
     teacher: tuple[str, ...] = ()
@@ -40,10 +40,6 @@ class Sweep(PolicyCommand):
     """Where to save the plot, such as sweep.png."""
     out: Path | None = None
     """A new or empty folder for the policies, which are numbered like the table's rows, from 0."""
-    devices: str | None = None
-    """How many devices share the runs, or "all"."""
-    quiet: bool = False
-    """Show no progress."""
 
     def run(self) -> Output:
         from pdjax.jobs.sweep import MOST_RUNS
@@ -55,31 +51,29 @@ class Sweep(PolicyCommand):
         over = json_object("--over", self.over, '{"learning_rate": [0.01, 0.03]}')
         options = json_object("--options", self.options, '{"num_envs": 64}')
         options |= {} if self.hidden is None else {"hidden": self.hidden}
-        if own := sorted(
-            options.keys() & {"subject", "env", "seeds", "over", "devices", "progress"}
-        ):
+        if own := sorted(options.keys() & {"subject", "env", "seeds", "over", *self._running()}):
             raise InputError(f"{own[0]} has its own flag. Leave it out of --options.")
         if self.table is not None:
             check_table_path(self.table)
         check_outputs(None, self.plot, ())
         teachers = self._policies(self.teacher, [self.table, self.plot])
-        env, subject = self._env_for(teachers), self.algorithm or teachers[0]
+        env = self._env_for(teachers)
+        subject: Any = self.algorithm or teachers[0]
         if len(teachers) > 1:
             subject, over = None, {"teacher": dict(zip(self.teacher, teachers, strict=True))} | over
         self._make_folder()
-        seeds, devices = range(self.seed, self.seed + self.seeds), devices_of(self.devices)
+        seeds = range(self.seed, self.seed + self.seeds)
         try:
             result = pdjax.sweep(
                 subject,
                 env,
                 seeds=seeds,
                 over=over,
-                devices=devices,
-                progress=not self.quiet,
                 **options,
+                **self._running(),
             )
         except Interrupted as interrupted:
-            if interrupted.results is not None:
+            if interrupted.results is not None and self.checkpoint is None:
                 self._write(interrupted.results, spare_name)
             raise
         self._write(result, lambda path: path)

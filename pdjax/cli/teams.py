@@ -148,5 +148,6 @@ class MetaLearn(_Job):
         agents: Any = {path: path for path in self.datasets}
         if self.datasets == (_DEMO,):
             agents = pdjax.drifting_agents(points=self.points, seed=self.seed)
-        result = pdjax.meta_learn(agents, points=self.points, **{"method": self.method} | keywords)
+        keywords.setdefault("method", self.method)
+        result = pdjax.meta_learn(agents, points=self.points, **keywords)
         return written(result, result.policy, self.out, self.plot)

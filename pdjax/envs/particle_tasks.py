@@ -56,7 +56,7 @@ class ParticleTeam(TeamEnv):
 
     def _advance(self, state: EnvState, action: Observation, active: Array) -> Outcome:
         forces = jnp.stack([action[name] for name in self._order], axis=1).astype(jnp.float32)
-        motion = self._moved(state.inner, self._gains * jnp.clip(forces, -1, 1))
+        motion = self._moved(state.inner, jnp.clip(forces, -1, 1) * self._gains)
         rewards = dict(zip(self._order, self._rewards(motion), strict=True))
         return Outcome(motion, self.observations(motion), rewards, jnp.zeros_like(active))
 

@@ -8,7 +8,7 @@ run validates and stops exactly as it would alone.
 import dataclasses
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from pdjax.core.rollout import Episodes
@@ -42,8 +42,9 @@ class Batch:
         self._running, self._abandoned = 0, False
         self.outcomes: dict[int, Any] = {}  # Each job's result, or the exception that ended it.
 
-    def run(self, jobs: Sequence[Callable[[], Any]]) -> None:
-        lanes = [threading.Thread(target=self._lane, args=x, daemon=True) for x in enumerate(jobs)]
+    def run(self, jobs: Mapping[int, Callable[[], Any]]) -> None:
+        """`jobs` are by their lanes' numbers."""
+        lanes = [threading.Thread(target=self._lane, args=x, daemon=True) for x in jobs.items()]
         with self._turn:
             self._running = len(lanes)
             for lane in lanes:
@@ -99,6 +100,9 @@ class _LaneExecutor(Executor):
 
     def clock(self) -> tuple[float, float]:
         return self._batch.executor.clock()
+
+    def record(self, entry: Any, run: int | None = None) -> None:
+        self._batch.executor.record(entry, self._lane)
 
     def play(self, *arguments: Any) -> Episodes:
         return cast(Episodes, self._batch.ask(self._lane, "play", arguments))

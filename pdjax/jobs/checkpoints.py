@@ -6,7 +6,6 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
@@ -53,7 +52,7 @@ class CheckpointFolder:
 
     def write(self, checkpoint: Checkpoint, best: Any) -> None:
         """Thousands of small arrays are saved as one, since orbax takes milliseconds for each."""
-        groups = [*checkpoint.journal, jax.device_get(checkpoint.state)]
+        groups = [*checkpoint.journal, checkpoint.state]
         layout = [[(x.dtype.name, x.shape) for x in group] for group in groups]
         described = {"version": FORMAT_VERSION, "settings": checkpoint.settings, "arrays": layout}
         arrays = {

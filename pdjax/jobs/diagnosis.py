@@ -96,10 +96,11 @@ def _briefly_trained(
     driver = Driver(
         jax.tree_util.Partial(supervised_distillation, teachers, env, config), seed, executor
     )
+    driver.saved = False  # A checkpoint has to hold the state of the run that is being diagnosed.
     for _ in driver.run(_LARGER_ROUNDS):
         pass
     driver.release(env)
-    policy: Policy = driver.state.policy
+    policy: Policy = driver.snapshot()
     return policy
 
 

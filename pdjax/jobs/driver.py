@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,15 @@ from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.descent import Tree
+from pdjax.core.rollout import RolloutState
 from pdjax.core.sharding import whole
 from pdjax.envs.base import Env, EnvState
+from pdjax.envs.host import HostEnv
 from pdjax.jobs.seeds import Stream, stream_key
 
 if TYPE_CHECKING:
     from pdjax.jobs.executor import Executor
 
-Part = TypeVar("Part")
 # A `jax.tree_util.Partial` that builds the algorithm. Its arrays and floats are then arguments
 # of the compiled code, so another teacher, seed or rate compiles nothing new.
 Recipe = Callable[[], Algorithm]
@@ -52,18 +53,21 @@ def copied(tree: Tree) -> Tree:
     return copy
 
 
-def parts_of(tree: Any, kind: type[Part]) -> list[Part]:
+def parts_of(tree: Any, kind: type) -> list[Any]:
     """The nodes of that kind, such as the environments in a recipe."""
     nodes = jax.tree.leaves(tree, lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
 
 
 class Driver:
+    saved = True
+
     def __init__(
         self, recipe: Recipe, seed: int, executor: "Executor", stream: Stream | None = None
     ) -> None:
         """An algorithm that only judges takes its keys from that `stream`."""
         self._recipe, self._executor = recipe, executor
+        executor.starting(recipe, seed)
         key, self._key = stream_key(seed, Stream.INIT), stream_key(seed, Stream.TRAINING)
         if stream is not None:
             key, self._key = jax.random.split(stream_key(seed, stream))
@@ -79,7 +83,7 @@ class Driver:
 
     def read(self, part: Callable[[Any], Any]) -> Any:
         """A copy of part of the state, for a job to go by."""
-        return copied(part(self.state))
+        return copied(self._executor.answer(lambda: part(self.state), lambda: part(self.state)))
 
     def snapshot(self) -> Any:
         return self.read(lambda state: state.policy)
@@ -89,10 +93,29 @@ class Driver:
         for part in parts_of(self.state, EnvState):
             env.release(part)
 
+    def resume(self, saved: Any) -> None:
+        """Until then, `state` is only the first one."""
+        if not parts_of(self._recipe, HostEnv):
+            self.state = saved
+            return
+        # A host's simulators ended with its process, so their episodes start afresh.
+        self.state = jax.tree.map(
+            lambda first, later: first if isinstance(first, RolloutState) else later,
+            self.state,
+            saved,
+            is_leaf=lambda node: isinstance(node, RolloutState),
+        )
+
     def _chunk_arguments(self, last: int) -> tuple[Any, ...]:
         return self._recipe, self._key, self.state, np.int32(self.steps), np.int32(last)
 
     def _advance(self, last: int) -> dict[str, Any]:
-        self.state, metrics = self._executor.compute(run_chunk, *self._chunk_arguments(last))
+        executor, arguments = self._executor, self._chunk_arguments(last)
+
+        def chunk() -> Any:
+            self.state, metrics = executor.compute(run_chunk, *arguments)
+            return metrics
+
+        metrics = executor.advance(self, chunk, lambda: executor.shapes(run_chunk, *arguments)[1])
         self.steps = last
         return dict(metrics)

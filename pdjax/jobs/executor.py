@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import operator
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import threadpoolctl
@@ -34,19 +33,31 @@ def _options(runs_once: bool) -> dict[str, Any] | None:
     return _CPU_OPTIONS | ({"xla_backend_optimization_level": 0} if runs_once else {})
 
 
+class Stateful(Protocol):
+    saved: bool  # Whether checkpoints are taken while it runs.
+
+    @property
+    def state(self) -> Any: ...
+
+    def resume(self, saved: Any) -> None: ...
+
+
 class Executor:
     """All that a job learns from the device and the clock passes through here.
 
     So an executor of another kind can batch many jobs, or resume one.
     """
 
-    replaying = False  # Whether the job is repeating what it did before a checkpoint.
-
     def __init__(self, mesh: Mesh | None = None, logbook: Logbook | None = None) -> None:
         self._started, self._mesh, self._logbook = time.perf_counter(), mesh, logbook or Logbook()
         self._compile_seconds = 0.0
         self._compiling: dict[Any, Future[Any]] = {}
         self.best: Any = None  # The policy to keep if the job is interrupted.
+
+    @property
+    def replaying(self) -> bool:
+        """Whether the job is repeating what it did before a checkpoint."""
+        return False
 
     def clock(self) -> tuple[float, float]:
         """Seconds since the job began, and how many of them went on compiling."""
@@ -65,7 +76,8 @@ class Executor:
 
     @property
     def run_seconds(self) -> float:
-        return operator.sub(*self.clock())
+        seconds, compiling = self.clock()
+        return seconds - compiling
 
     def driver(self, recipe: Recipe, seed: int, stream: Stream | None = None) -> Driver:
         return Driver(recipe, seed, self, stream)
@@ -76,16 +88,36 @@ class Executor:
         return episodes
 
     def call(self, function: Any, *args: Any) -> Any:
-        """For a small answer that the job goes by."""
-        return self.compute(function, *args)
+        return self.answer(
+            lambda: self.compute(function, *args), lambda: self.shapes(function, *args)
+        )
 
-    def record(self, entry: Any) -> None:
+    def answer(self, find: Callable[[], Any], shapes: Callable[[], Any]) -> Any:
+        """Something small that the job goes by, and that has those `shapes`."""
+        return find()
+
+    def starting(self, recipe: Recipe, seed: int) -> None:
+        """Told before an algorithm starts."""
+
+    def advance(
+        self, learner: Stateful, chunk: Callable[[], Any], shapes: Callable[[], Any]
+    ) -> Any:
+        """The metrics of a `chunk` that changes the state of `learner`."""
+        return chunk()
+
+    def record(self, entry: Any, run: int | None = None) -> None:
+        """Log a stage, which may be of one `run` of a sweep."""
         if not self.replaying:
-            self._logbook.write(entry._asdict())
+            self._logbook.write(entry._asdict(), run)
 
-    def shapes(self, function: Any, *args: Any) -> Any:
+    def take_mesh(self) -> Mesh | None:
+        """For a job that places its work on the devices itself."""
+        mesh, self._mesh = self._mesh, None
+        return mesh
+
+    def shapes(self, function: Any, *args: Any, **static: Any) -> Any:
         with self._placing():
-            return function.eval_shape(*args)
+            return function.eval_shape(*args, **static)
 
     def prepare(self, function: Any, *args: Any, **static: Any) -> None:
         """Start compiling on another core, for the next call of `function`."""

@@ -64,6 +64,8 @@ def long_job(function: Job) -> Job:
             try:
                 with contextlib.closing(executor), executing_on(executor):
                     return function(*args, **kwargs)
+            except Interrupted:
+                raise
             except KeyboardInterrupt as interrupt:
                 raise Interrupted(executor.best) from interrupt
 

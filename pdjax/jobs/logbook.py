@@ -29,12 +29,12 @@ class Logbook:
             self._board = writer(str(folder))
         check_writable(self._lines)
 
-    def write(self, entry: dict[str, Any]) -> None:
+    def write(self, entry: dict[str, Any], run: int | None = None) -> None:
         if self._lines is None:
             return
         entry, self._entries = plain(entry), self._entries + 1
         with self._lines.open("a", encoding="utf-8") as lines:
-            print(json.dumps(entry), file=lines)
+            print(json.dumps(entry if run is None else {"run": run} | entry), file=lines)
         if self._board is not None:
             from tensorboardX.summary import scalar
 
@@ -42,7 +42,9 @@ class Logbook:
             step = entry.get("updates", entry.get("lifetimes", self._entries))
             for name, value in entry.items():
                 if isinstance(value, int | float):
-                    self._board.add_summary(scalar(name, float(value)), step)
+                    self._board.add_summary(
+                        scalar(name if run is None else f"{name}/run_{run}", float(value)), step
+                    )
             self._board.flush()
 
     def __enter__(self) -> Self:

@@ -61,4 +61,6 @@ def model_opponent(dataset: Any, **options: Any) -> OpponentResult:
     _, mean, log_std = fitted.policy.predict(parts.report.observations)[0]
     blind = np.broadcast_arrays(seen.mean(0), np.log(seen.std(0) + 1e-12), unseen)
     nll, blind_nll = (float(gaussian_nll(*x).mean()) for x in ((mean, log_std, unseen), blind))
-    return OpponentResult(**vars(fitted) | {"notes": ()}, nll=nll, blind_nll=blind_nll)
+    return OpponentResult(
+        **vars(dataclasses.replace(fitted, notes=())), nll=nll, blind_nll=blind_nll
+    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -116,24 +117,16 @@ def _play_pack(games: _Stacked, player: Any) -> Episodes:
     return jax.vmap(play, (games.axes,))(games)
 
 
-@dataclasses.dataclass
-class _Pack:
+class _Pack(NamedTuple):
     lanes: list[int]
     starts: _Stacked
     states: _Stacked
 
-    @functools.cached_property
-    def policies(self) -> tuple[Any, Any]:
-        """On the host, with their flags."""
-        flags = jax.tree.unflatten(self.states.structure, self.states.flags)
-        return on_host(self.states.tree.policy), flags.policy
-
-    def policy(self, place: int) -> Any:
-        return jax.tree.map(lambda x, flag: np.array(x[place] if flag else x), *self.policies)
-
 
 class Packs:
     """Serves the requests of a batch. Both they and the answers are dicts by lane."""
+
+    saved = True
 
     def __init__(self, executor: Executor, mesh: Mesh | None, width: int, shared: set[int]) -> None:
         """`shared` holds the ids of arrays that every run has, such as one teacher's."""
@@ -144,6 +137,7 @@ class Packs:
 
     def start(self, requests: Mapping[int, Start]) -> dict[int, None]:
         for lane, (recipe, seed) in requests.items():
+            self._executor.starting(recipe, seed)
             self._starts[lane] = (
                 recipe,
                 key_data(seed, Stream.INIT),
@@ -162,11 +156,21 @@ class Packs:
         self._drop_all_but(list(requests))
         steps = np.int32(self._steps), np.int32(min(requests.values()))
         calls = [(pack.starts, pack.states, *steps) for pack in self._packs]
-        done = self._executor.compute_each(_advance_pack, calls, mesh=self._mesh)
-        self._steps, answers = int(steps[1]), {}
-        for index, (pack, (states, metrics)) in enumerate(zip(self._packs, done, strict=True)):
-            self._packs[index] = _Pack(pack.lanes, pack.starts, states)
-            answers |= _by_lane(pack.lanes, on_host(metrics))
+        executor, mesh = self._executor, self._mesh
+
+        def chunk() -> Any:
+            self.state, metrics = zip(
+                *executor.compute_each(_advance_pack, calls, mesh=mesh), strict=True
+            )
+            return on_host(list(metrics))
+
+        def shapes() -> Any:
+            return [executor.shapes(_advance_pack, *calls[0], mesh=mesh)[1]] * len(calls)
+
+        answers = _by_lane(
+            [pack.lanes for pack in self._packs], executor.advance(self, chunk, shapes)
+        )
+        self._steps = int(steps[1])
         return {lane: (self._steps, answers[lane]) for lane in requests}
 
     def play(self, requests: Mapping[int, tuple[Any, ...]]) -> dict[int, Episodes]:
@@ -176,26 +180,43 @@ class Packs:
             games[lane] = env, players, sampling, np.asarray(jax.random.key_data(key)), first, last
             shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(players))
             alike[int(player), jax.tree.structure(games[lane]), shapes].append(lane)
-        answers = {}
+        answers: dict[int, Episodes] = {}
         for (player, *_), lanes in alike.items():
             packs = self._batched(lanes)
             spare = (*games[lanes[0]][:-1], np.int32(0))  # It wants no episodes.
             calls = [
                 (self._stacked([games[x] for x in pack], spare), np.int32(player)) for pack in packs
             ]
-            for pack, played in zip(
-                packs, self._executor.compute_each(_play_pack, calls), strict=True
-            ):
-                answers |= _by_lane(pack, on_host(played))
+            answers |= _by_lane(packs, self._played(calls))
         return answers
 
+    def _played(self, calls: list[tuple[_Stacked, Any]]) -> Any:
+        return self._executor.answer(
+            lambda: on_host(self._executor.compute_each(_play_pack, calls)),
+            lambda: [self._executor.shapes(_play_pack, *calls[0])] * len(calls),
+        )
+
     def snapshot(self, requests: Mapping[int, None]) -> dict[int, Any]:
+        like, policies = self._packs[0].states, [pack.states.tree.policy for pack in self._packs]
+        flags = jax.tree.unflatten(like.structure, like.flags).policy
+        fetched = self._executor.answer(lambda: on_host(policies), lambda: policies)
         return {
-            lane: pack.policy(place)
-            for pack in self._packs
+            lane: jax.tree.map(functools.partial(_row, place), policy, flags)
+            for pack, policy in zip(self._packs, fetched, strict=True)
             for place, lane in enumerate(pack.lanes)
             if lane in requests
         }
+
+    @property
+    def state(self) -> Sequence[_Stacked]:
+        return [pack.states for pack in self._packs]
+
+    @state.setter
+    def state(self, states: Sequence[_Stacked]) -> None:
+        self._packs = [pack._replace(states=x) for pack, x in zip(self._packs, states, strict=True)]
+
+    def resume(self, saved: Sequence[_Stacked]) -> None:
+        self.state = [states.placed(self._mesh) for states in saved]
 
     def _drop_all_but(self, lanes: list[int]) -> None:
         """Runs that have stopped ride along, until the rest fit in fewer packs."""
@@ -206,14 +227,12 @@ class Packs:
         for pack in self._packs:
             raw = on_host([bits_of(leaf) for leaf in pack.states.leaves])
             for place, lane in enumerate(pack.lanes):
-                rows[lane] = [
-                    x[place] if flag else x for x, flag in zip(raw, like.flags, strict=True)
-                ]
+                rows[lane] = [_row(place, *each) for each in zip(raw, like.flags, strict=True)]
 
         def joined(lanes: list[int]) -> _Stacked:
             columns = zip(*self._padded([rows[lane] for lane in lanes]), strict=True)
             leaves = [
-                typed_like(old, np.stack(column) if flag else np.array(column[0]))
+                typed_like(old, np.stack(column) if flag else column[0])
                 for old, flag, column in zip(like.leaves, like.flags, columns, strict=True)
             ]
             return dataclasses.replace(like, leaves=leaves).placed(self._mesh)
@@ -241,6 +260,13 @@ def _column(values: Sequence[Any]) -> np.ndarray:
     return np.array(values, np.float32 if type(values[0]) in (int, float) else None)
 
 
-def _by_lane(lanes: list[int], tree: Any) -> dict[int, Any]:
-    leaves, structure = jax.tree.flatten(tree)
-    return {lane: structure.unflatten([x[i] for x in leaves]) for i, lane in enumerate(lanes)}
+def _row(place: int, values: np.ndarray, varies: bool) -> np.ndarray:
+    return np.array(values[place] if varies else values)
+
+
+def _by_lane(packs: list[list[int]], trees: list[Any]) -> dict[int, Any]:
+    return {
+        lane: jax.tree.map(operator.itemgetter(place), tree)
+        for lanes, tree in zip(packs, trees, strict=True)
+        for place, lane in enumerate(lanes)
+    }

@@ -16,17 +16,15 @@ import numpy as np
 from jax.sharding import Mesh
 
 from pdjax.core.config import Settings
-from pdjax.core.rollout import RolloutState
 from pdjax.envs.base import Env
-from pdjax.envs.host import HostEnv
 from pdjax.errors import InputError
 from pdjax.formats.files import PathLike
 from pdjax.jobs.checkpoints import Checkpoint, CheckpointFolder
-from pdjax.jobs.devices import agreed
-from pdjax.jobs.driver import Driver, Recipe, copied, parts_of, run_chunk
-from pdjax.jobs.executor import Executor
+from pdjax.jobs.devices import agreed, on_host
+from pdjax.jobs.driver import Recipe, parts_of
+from pdjax.jobs.executor import Executor, Stateful
 from pdjax.jobs.logbook import Logbook
-from pdjax.jobs.seeds import Stream, bits_of, typed_like
+from pdjax.jobs.seeds import bits_of, typed_like
 
 
 class ResumingExecutor(Executor):
@@ -53,20 +51,14 @@ class ResumingExecutor(Executor):
     def clock(self) -> tuple[float, float]:
         """It goes on from where it stood at the checkpoint."""
         replayed, now = self.replaying, np.array(super().clock())
-        times = self.recall(lambda: self._earlier + now, lambda: now)
+        times = self.answer(lambda: self._earlier + now, lambda: now)
         self._earlier = times - now if replayed else self._earlier
         return float(times[0]), float(times[1])
 
-    def call(self, function: Any, *args: Any) -> Any:
-        return self.recall(
-            lambda: self.compute(function, *args), lambda: self.shapes(function, *args)
-        )
+    def starting(self, recipe: Recipe, seed: int) -> None:
+        self._note_settings({"seed": str(seed)} | _settings_of(recipe))
 
-    def driver(self, recipe: Recipe, seed: int, stream: Stream | None = None) -> Driver:
-        self._note_settings(_settings_of(recipe))
-        return _ResumingDriver(recipe, seed, self, stream)
-
-    def recall(self, find: Callable[[], Any], shapes: Callable[[], Any]) -> Any:
+    def answer(self, find: Callable[[], Any], shapes: Callable[[], Any]) -> Any:
         """The journal's next answer, which has those `shapes`; or else a new one."""
         if self.replaying:
             answer = self._fitted(self._journal[self._answered], shapes())
@@ -76,18 +68,28 @@ class ResumingExecutor(Executor):
         self._answered += 1
         return answer
 
-    def saved_state(self, like: Any) -> Any:
-        state, self._saved.state[:] = self._fitted(self._saved.state, like), []
-        return state
+    def advance(
+        self, learner: Stateful, chunk: Callable[[], Any], shapes: Callable[[], Any]
+    ) -> Any:
+        replayed, metrics = self.replaying, self.answer(chunk, shapes)
+        if not replayed and learner.saved:
+            self._save_if_due(learner)
+        elif replayed and not self.replaying:  # A checkpoint is always taken just after a chunk.
+            saved = self._fitted(self._saved.state, jax.eval_shape(_bits, learner.state))
+            self._saved.state.clear()
+            learner.resume(jax.tree.map(typed_like, learner.state, saved))
+        return metrics
 
-    def offer(self, state: Callable[[], Any]) -> None:
-        """Save the job as it stands after a chunk, if that is due."""
+    def _save_if_due(self, learner: Stateful) -> None:
         now = super().clock()[0]
         if not agreed(now - self._saved_at >= self._every):
             return
         try:
             self._folder.write(
-                Checkpoint(self._settings, self._journal, jax.tree.leaves(state())), self.best
+                Checkpoint(
+                    self._settings, self._journal, jax.tree.leaves(on_host(_bits(learner.state)))
+                ),
+                self.best,
             )
         except OSError as error:
             warnings.warn(f"{error} The job goes on, and will try again.", stacklevel=1)
@@ -117,38 +119,8 @@ class ResumingExecutor(Executor):
         return jax.tree.unflatten(structure, arrays)
 
 
-class _ResumingDriver(Driver):
-    """Until the journal runs out, `state` is only the first one."""
-
-    _executor: ResumingExecutor
-
-    def read(self, part: Callable[[Any], Any]) -> Any:
-        return copied(self._executor.recall(lambda: part(self.state), lambda: part(self.state)))
-
-    def _advance(self, last: int) -> dict[str, Any]:
-        executor, replayed = self._executor, self._executor.replaying
-        metrics: dict[str, Any] = executor.recall(
-            lambda: Driver._advance(self, last),
-            lambda: executor.shapes(run_chunk, *self._chunk_arguments(last))[1],
-        )
-        self.steps = last
-        if not replayed:
-            executor.offer(lambda: jax.tree.map(bits_of, self.state))
-        elif not executor.replaying:
-            self.state = self._restored(executor.saved_state(jax.tree.map(bits_of, self.state)))
-        return metrics
-
-    def _restored(self, saved: Any) -> Any:
-        state = jax.tree.map(typed_like, self.state, saved)
-        if not any(isinstance(env, HostEnv) for env in parts_of(self._recipe, Env)):
-            return state
-        # A host's simulators ended with its process, so their episodes start afresh.
-        return jax.tree.map(
-            lambda first, later: first if isinstance(first, RolloutState) else later,
-            self.state,
-            state,
-            is_leaf=lambda node: isinstance(node, RolloutState),
-        )
+def _bits(state: Any) -> Any:
+    return jax.tree.map(bits_of, state)
 
 
 def _settings_of(recipe: Recipe) -> dict[str, str]:
@@ -160,5 +132,5 @@ def _settings_of(recipe: Recipe) -> dict[str, str]:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(recipe, lambda node: isinstance(node, Settings)):
         if not isinstance(leaf, Settings):
-            digest.update(np.ascontiguousarray(leaf))
+            digest.update(np.ascontiguousarray(leaf).data)
     return settings | {"teacher, starting policy or dataset": digest.hexdigest()[:12]}

@@ -21,11 +21,11 @@ from pdjax.envs.host import HostEnv
 from pdjax.errors import InputError, Interrupted, TrainingError, require_count
 from pdjax.formats.datasets import load_dataset, names_dataset
 from pdjax.jobs.batching import Batch
-from pdjax.jobs.devices import Devices, agreed, mesh_of
+from pdjax.jobs.devices import agreed
 from pdjax.jobs.distill import distill
 from pdjax.jobs.driver import Recipe, initial_state, parts_of
 from pdjax.jobs.executor import Executor
-from pdjax.jobs.job import executing_on
+from pdjax.jobs.job import current_executor, executing_on, long_job
 from pdjax.jobs.memory import check_room, usable_bytes
 from pdjax.jobs.packs import Packs
 from pdjax.jobs.pairing import as_policies, env_for
@@ -39,22 +39,22 @@ MOST_RUNS = 100_000
 _WORKING_COPIES = 3  # Of a run's state: its own, one inside a chunk, and what a round computes.
 _CPU_WIDTH, _CPU_PACKS = 4, 4  # Runs in a pack, and packs for each core at a time.
 _MOST_LANES = 1024
-_NOT_SWEPT = ("callback", "checkpoint", "diagnose", "log", "seed")
+_NOT_SWEPT = ("callback", "diagnose", "seed")
 
 
 class _Run(NamedTuple):
-    index: int
+    number: int
     job: Callable[[], Any]
     recipe: Recipe
 
 
+@long_job
 def sweep(
     subject: Any,
     env: Any = None,
     *,
     seeds: Iterable[int] = range(8),
     over: Mapping[str, Any] | None = None,
-    devices: Devices = None,
     progress: bool = True,
     **options: Any,
 ) -> SweepResult:
@@ -67,11 +67,11 @@ def sweep(
         seeds: Each setting is run with each. They vary fastest in the result.
         over: For each option to vary, or for "teacher", a list of its values or a dict of them by
             name, as in `{"learning_rate": [0.01, 0.03], "hidden": [(16,), (32, 32)]}`.
-        devices: "all", a count or a list of devices to share the runs among.
         progress: Whether to show progress on standard error.
         **options: For every run, as `distill` or `train` takes them.
     """
-    executor, mesh = Executor(), mesh_of(devices)
+    executor = current_executor()
+    mesh = executor.take_mesh()
     axes = _axes(over or {}, seeds, options)
     job, env = _job(subject, env, axes, options)
     combinations = list(itertools.product(*(values.items() for values in axes.values())))
@@ -136,7 +136,9 @@ def _axes(
         labels = [str(x) if named else _label(x, index) for index, x in enumerate(listed)]
         if not labels or len(set(labels)) < len(labels):
             raise InputError(f"The values of {name} must be distinct, and at least one.")
-        axes[name] = dict(zip(labels, values.values() if named else listed, strict=True))
+        axes[name] = dict(
+            zip(labels, values.values() if isinstance(values, Mapping) else listed, strict=True)
+        )
     require_count("The number of runs", math.prod(map(len, axes.values())), most=MOST_RUNS)
     return axes
 
@@ -217,7 +219,7 @@ def _shared_arrays(runs: list[_Run]) -> set[int]:
 def _widths(runs: list[_Run], mesh: Mesh | None) -> tuple[int, int]:
     """How many runs go in a pack, and how many run at once. A host task's are not packed."""
     recipe, shared = runs[0].recipe, _shared_arrays(runs)
-    if any(isinstance(env, HostEnv) for env in parts_of(recipe, Env)):
+    if parts_of(recipe, HostEnv):
         if mesh is not None:
             raise InputError("A Gymnasium task on the host cannot be shared among devices.")
         return 0, 1
@@ -250,15 +252,15 @@ def _run_together(
         report(0)
         try:
             with executing_on(executor):
-                outcomes[runs[0].index] = dataclasses.replace(runs[0].job(), state=None)
+                outcomes[runs[0].number] = dataclasses.replace(runs[0].job(), state=None)
         except TrainingError as error:
-            outcomes[runs[0].index] = error
+            outcomes[runs[0].number] = error
         return
     batch = Batch(executor, packs, report)
     try:
-        batch.run([run.job for run in runs])
+        batch.run({run.number: run.job for run in runs})
     finally:
-        outcomes |= {runs[lane].index: outcome for lane, outcome in batch.outcomes.items()}
+        outcomes |= batch.outcomes
     for outcome in batch.outcomes.values():
         if isinstance(outcome, BaseException) and not isinstance(outcome, TrainingError):
             raise outcome

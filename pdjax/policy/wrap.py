@@ -28,9 +28,12 @@ _DISCRETE_HEADS: dict[str, dict[str, Any]] = {
 
 
 class HasSpaces(Protocol):
-    observation_space: Space
-    action_space: ActionSpace
-    task: Task | None
+    @property
+    def observation_space(self) -> Space: ...
+    @property
+    def action_space(self) -> ActionSpace: ...
+    @property
+    def task(self) -> Task | None: ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

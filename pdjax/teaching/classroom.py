@@ -88,8 +88,8 @@ class Classroom:
     ) -> None:
         self._env, self._knowledge, self._config, self._students = env, knowledge, config, students
         self._advisers = advisers_of(env, students)
-        given = {name: students.get(name, knowledge.team.get(name)) for name in env.agents}
-        given = {name: policy for name, policy in given.items() if policy is not None}
+        starts = {name: students.get(name, knowledge.team.get(name)) for name in env.agents}
+        given = {name: policy for name, policy in starts.items() if policy is not None}
         self._crew = Crew(env, config, list(students), given)
         self._experts = Crew(env, config.for_study(), env.agents, knowledge.team)
 

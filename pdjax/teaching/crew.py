@@ -155,7 +155,7 @@ class Crew:
         alone = self._config.critic_of(name) == "independent"
         return [] if alone else [other for other in self._env.agents if other != name]
 
-    def _read(self, name: str, normalized: Array, actions: ByAgent) -> Array:
+    def _read(self, name: str, normalized: Any, actions: ByAgent) -> Array:
         """An agent's own observation comes first, so that like agents can share a critic."""
         inputs, watched = self._env.observation_space.split(normalized), self._watched(name)
         others = [actions[other] for other in watched]
