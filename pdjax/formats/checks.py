@@ -33,9 +33,10 @@ def require_finite(arrays: dict[str, np.ndarray]) -> None:
 
 def check_arrays(policy: Policy) -> None:
     """Refuse a built-in network whose arrays are not finite, or not as its description says."""
-    size = policy.seen_space.size
+    network, size = policy.network, policy.seen_space.size
+    assert isinstance(network, FeedForward | Recurrent)
     _check_head(policy.head)
-    weights, outputs = _shapes(policy.network, size * policy.view.history)
+    weights, outputs = _shapes(network, size * policy.view.history)
     wanted = dict(weights)
     if policy.normalizer is not None:
         allowed = (), (size,), (policy.view.history, size)
