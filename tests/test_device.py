@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("loose_broadcasting")
     [
         ("Pendulum-v1", {}),
         ("brax:inverted_pendulum", {}),
-        ("InvertedPendulum-v5", {"engine": "mjx"}),
+        pytest.param("InvertedPendulum-v5", {"engine": "mjx"}, marks=pytest.mark.slow),
     ],
 )
 def test_a_chunk_of_distillation_makes_no_host_transfer(task, options):

@@ -14,8 +14,8 @@ import pdjax
 from pdjax import CNN, MLP
 from pdjax.formats import c_writer, int8, onnx_writer
 from pdjax.formats import steps as ir
+from pdjax.formats.descriptions import read_space, read_task
 from pdjax.formats.layout import pack
-from pdjax.formats.native import read_space, read_task
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, dense_layers
 from pdjax.policy.spaces import Box, Discrete, Group

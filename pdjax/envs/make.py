@@ -62,6 +62,8 @@ def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> En
         require_count("max_episode_steps", kwargs["max_episode_steps"])
     library, separator, name = full_name.partition(":")
     if separator:
+        library = library.lower()
+        full_name = f"{library}:{name}"
         require_choice("library", library, LIBRARIES)
         if engine not in (None, library):
             raise InputError(f"{full_name} already names its engine; leave out engine={engine!r}.")

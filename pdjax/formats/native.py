@@ -10,9 +10,6 @@ import safetensors.numpy
 from pdjax.errors import InputError
 from pdjax.formats.checks import array_tree, by_name, require_finite
 from pdjax.formats.descriptions import METADATA_KEY, describe_space
-from pdjax.formats.descriptions import needs_upgrade as needs_upgrade
-from pdjax.formats.descriptions import read_space as read_space
-from pdjax.formats.descriptions import read_task as read_task
 from pdjax.formats.files import PathLike, replacing
 from pdjax.policy.encoders import Encoders
 from pdjax.policy.multi_task import MultiTaskPolicy
