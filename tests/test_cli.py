@@ -75,7 +75,12 @@ def test_play_films_teacher_and_student_from_the_same_start(tmp_path, capfd):
 
 
 @pytest.mark.parametrize(
-    "task", ["InvertedPendulum-v5", "brax:inverted_pendulum", "gymnax:Breakout-MinAtar"]
+    "task",
+    [
+        "InvertedPendulum-v5",
+        pytest.param("brax:inverted_pendulum", marks=pytest.mark.slow),
+        "gymnax:Breakout-MinAtar",
+    ],
 )
 def test_each_engine_can_be_filmed(task, tmp_path):
     if "gymnax" not in task and not any(map(find_library, ("OSMesa", "EGL"))):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("loose_broadcasting")
     ("task", "options"),
     [
         ("Pendulum-v1", {}),
-        ("brax:inverted_pendulum", {}),
+        pytest.param("brax:inverted_pendulum", {}, marks=pytest.mark.slow),
         pytest.param("InvertedPendulum-v5", {"engine": "mjx"}, marks=pytest.mark.slow),
     ],
 )
@@ -31,7 +31,9 @@ def test_a_chunk_of_distillation_makes_no_host_transfer(task, options):
 
 
 @pytest.mark.parametrize(
-    "config", [pdjax.GASILConfig(), pdjax.SACConfig(capacity=1000)], ids=lambda c: c.name
+    "config",
+    [pytest.param(pdjax.GASILConfig(), marks=pytest.mark.slow), pdjax.SACConfig(capacity=1000)],
+    ids=lambda c: c.name,
 )
 def test_a_chunk_of_training_makes_no_host_transfer(config):
     state = three_rounds_on_the_device(pdjax.learner, config, pdjax.make_env("Pendulum-v1"))

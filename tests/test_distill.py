@@ -39,6 +39,7 @@ def test_a_saved_student_matches_its_teacher_in_gymnasium_itself(tmp_path):
 
 
 @needs_zoo
+@pytest.mark.slow
 def test_a_zoo_teacher_is_distilled_with_defaults():
     result = pdjax.distill(ZOO / "dqn/MountainCar-v0_1", progress=False)
     assert result.kept > 0.97

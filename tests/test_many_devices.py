@@ -24,7 +24,7 @@ def on_one_device():
     )
 
 
-@pytest.mark.parametrize("hosts", [pytest.param(1, marks=pytest.mark.slow), 2])
+@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_four_devices_give_what_one_does(hosts, on_one_device, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

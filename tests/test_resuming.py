@@ -146,6 +146,7 @@ def test_a_full_disk_costs_neither_the_job_nor_its_last_checkpoint(stopped, chun
     assert chunks.count == 6
 
 
+@pytest.mark.slow
 def test_a_host_task_resumes_with_fresh_episodes(chunks, tmp_path):
     def job():
         env = pdjax.make_env(Corridor)

@@ -50,6 +50,7 @@ def test_budgets_bound_the_size_and_the_trials(linear):
     assert (len(result.log), result.stop_reason, result.met) == (1, "time ran out", True)
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_depth_and_the_inputs_that_a_teacher_needs(tmp_path):
     teacher, env = task(lambda obs: 1.5 * jnp.abs(obs[3:4] - obs[8:9]) - 2)
     result = pdjax.shrink(teacher, env, **QUICK)

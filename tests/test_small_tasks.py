@@ -48,7 +48,7 @@ def test_a_delay_keeps_each_episodes_total(task, delay):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("pdjax:grids", {}, "Grid, PointMass"),
+        ("pdjax:grids", {}, "Grid, OneBox, PointMass"),
         ("pdjax:Grid", {"size": 3}, "only max_episode_steps"),
         ("pdjax:Grid", {"reward_delay": 0}, "reward_delay"),
     ],

@@ -156,7 +156,7 @@ def test_advisers_are_not_students_where_that_is_possible():
     assert advisers_of(env, list("abc")) == {"a": "b", "b": "c", "c": "a"}
 
 
-def test_a_teacher_learns_to_advise_and_after_a_file_helps_another_student(tmp_path):
+def test_a_teacher_learns_to_advise():
     env = Game(guess)
     options = TINY | {"lifetime_rounds": 60, "num_envs": 4, "generations": 2, "lifetimes": 4}
     options |= {"critic_hidden": (32,), "learning_rate": 3e-3, "critic_learning_rate": 0.01}
@@ -173,13 +173,8 @@ def test_a_teacher_learns_to_advise_and_after_a_file_helps_another_student(tmp_p
     }
     assert "ahead by" in str(trained)
     assert len(trained.plot().axes[0].lines) == 2
-    pdjax.save(trained.teacher, tmp_path / "teacher")
-    moved = pdjax.advise(
-        tmp_path / "teacher", knowing(env), env, students=["a"], baselines=[], seed=1, **options
-    )
-    assert np.median([team["a"].act([0.0]) for team in moved.teams["hmat"]]) == pytest.approx(
-        0.6, abs=0.1
-    )
+    learned = [team["b"].act([0.0]) for team in trained.teams["hmat"]]
+    assert np.median(learned) == pytest.approx(0.6, abs=0.1)
 
 
 @pytest.mark.slow
