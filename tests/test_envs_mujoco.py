@@ -10,8 +10,8 @@ from pdjax.envs import gymnasium_tasks
 from pdjax.envs.mujoco_tasks import RULES
 
 NEVER_END = ("HalfCheetah", "Swimmer")
-SLOW_TO_COMPILE = ("Hopper-v5", "InvertedDoublePendulum-v4", "InvertedPendulum-v5")
-SLOW_TO_COMPILE += ("Swimmer-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v4")
+SLOW_TO_COMPILE = ("Hopper-v5", "Swimmer-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v4")
+SLOW_TO_COMPILE += ("InvertedPendulum-v5", "InvertedDoublePendulum-v4")
 WITH_OPTIONS = [
     ("Ant-v4", {"use_contact_forces": True, "healthy_z_range": (0.3, 0.8)}),
     ("Ant-v4", {"use_contact_forces": True, "contact_force_range": (0, 0)}),
