@@ -11,12 +11,8 @@ def main() -> None:
     args, rows = arguments(__doc__).parse_args(), []
     teachers = {name: pdjax.load(args.zoo / f"{name}_1") for name in TEACHERS}
     judges = {name: Judge(each.act, each.task.id, {}) for name, each in teachers.items()}
-    envs = {
-        name: pdjax.make_env(each.task.id, engine="mujoco" if "v4" in each.task.id else None)
-        for name, each in teachers.items()
-    }
     for seed in range(args.seeds):
-        result = pdjax.distill(teachers, envs, seed=seed, progress=False)
+        result = pdjax.distill(teachers, seed=seed, progress=False)
         kept = {name: judges[name].kept(result.policy.for_task(name).act)[0] for name in TEACHERS}
         sizes = {"parameters": result.policy.num_params, "samples": result.log[-1].samples}
         rows.append({"seed": seed} | sizes | kept)

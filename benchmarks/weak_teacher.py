@@ -20,7 +20,7 @@ def curve(method: str, teacher: Path, seed: int, options: dict[str, Any]) -> dic
         if stage.is_best:
             bests[stage.samples] = policy
 
-    env = pdjax.make_env(TASK, engine="mujoco")
+    env = pdjax.make_env(TASK)
     common = {"seed": seed, "patience": None, "progress": False, "callback": note, **options}
     if method == "ppo":
         pdjax.train("ppo", env, **common)

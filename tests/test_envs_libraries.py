@@ -128,10 +128,9 @@ def test_the_time_feature_counts_down_and_restarts():
 
 
 def test_a_name_picks_the_engine():
-    names = ["cartpole-V1", "gymnasium:CartPole-v1", "Hopper-v5", "Reacher-v5", "brax:fast"]
+    names = ["cartpole-V1", "gymnasium:CartPole-v1", "Hopper-v5", "Reacher-v5", "Brax:fast"]
     engines = [pdjax.make_env(name).engine for name in names]
-    hopper = "mujoco" if jax.default_backend() == "cpu" else "mjx"
-    assert engines[:4] == ["gymnax", "gymnasium", hopper, "gymnasium"]
+    assert engines[:4] == ["gymnax", "gymnasium", "mujoco", "gymnasium"]
     assert engines[4].startswith("brax")
 
 

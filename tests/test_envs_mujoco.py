@@ -121,8 +121,7 @@ def test_native_physics_is_pure_and_can_be_vmapped():
     np.testing.assert_array_equal(jax.jit(run)(keys[0]), apart[0])
 
 
-def test_an_accelerator_gets_mjx_only_where_it_is_exact(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert pdjax.make_env("Swimmer-v4").engine == "mjx"
-    assert pdjax.make_env("Ant-v4").engine == "mujoco"
-    assert pdjax.make_env("Walker2d-v5", xml_file="walker2d.xml").engine == "mujoco"
+def test_returns_come_from_mjx_only_where_it_is_exact():
+    assert pdjax.make_env("Swimmer-v4", engine="mjx").exact.engine == "mjx"
+    custom = pdjax.make_env("Swimmer-v4", engine="mjx", xml_file="swimmer.xml")
+    assert custom.exact.engine == "mujoco"

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import QUICK
+from conftest import DATA, QUICK
 from probes import Corridor, Noise
 
 import pdjax
@@ -128,6 +128,16 @@ def test_a_half_written_checkpoint_is_ignored_and_a_damaged_or_newer_one_is_refu
         file.write_bytes(b"")
     with pytest.raises(pdjax.InputError, match="damaged"):
         distill(checkpoint=stopped)
+
+
+GOLDEN = {"capacity": 64, "steps_per_round": 2, "max_samples": 384, "optimizer": "adam"}
+
+
+def test_a_checkpoint_of_version_1_still_resumes(chunks, tmp_path):
+    folder = shutil.copytree(DATA / "checkpoint_version_1", tmp_path / "checkpoint")
+    resumed = distill(checkpoint=folder, **GOLDEN)
+    assert chunks.count == 1  # Of three.
+    assert resumed.kept == pytest.approx(distill(**GOLDEN).kept, abs=1e-4)
 
 
 def test_a_full_disk_costs_neither_the_job_nor_its_last_checkpoint(stopped, chunks):

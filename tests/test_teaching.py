@@ -12,8 +12,9 @@ from pdjax.cli import main
 from pdjax.envs.managed import Managed
 from pdjax.teaching.advisors import BASELINES, baseline
 from pdjax.teaching.classroom import Briefing, Classroom
-from pdjax.teaching.hmat import groups_of, taught, teacher_spaces
+from pdjax.teaching.hmat import groups_of
 from pdjax.teaching.knowledge import Knowledge, advisers_of, study
+from pdjax.teaching.teacher import taught, teacher_spaces
 
 TINY = {"hidden": (8,), "critic_hidden": (8,), "teacher_hidden": (8,), "expert_samples": 1024}
 TINY |= {"lifetime_rounds": 4, "updates_per_round": 6, "trial_updates": 4, "uniform_rounds": 1}
@@ -202,6 +203,7 @@ def test_the_commands_teach_both_agents_of_the_two_box_task(tmp_path, capfd, mon
         ({"students": []}, "no students"),
         ({"baselines": ["never"]}, "Unknown baseline"),
         ({"reward": "xp"}, "cr, dr, veg"),
+        ({"max_samples": 1000}, "no use for max_samples"),
         ({"lifetimes": 1}, "lifetimes must be"),
         ({"lifetimes": 60_000, "lifetime_rounds": 10_000}, "room for"),
     ],

@@ -4,12 +4,11 @@ import sys
 from typing import Any
 
 import gymnasium as gym
-import jax
 
 from pdjax.envs import gymnasium_tasks
 from pdjax.envs.base import Env
 from pdjax.envs.host import HostEnv, copies_of
-from pdjax.envs.mujoco_env import MujocoEnv, mjx_is_exact
+from pdjax.envs.mujoco_env import MujocoEnv
 from pdjax.envs.mujoco_tasks import RULES
 from pdjax.envs.small_tasks import small_task
 from pdjax.errors import InputError, require_choice, require_count
@@ -97,8 +96,7 @@ def _gymnasium_task(name: str, engine: str | None, kwargs: dict[str, Any]) -> En
     if spec.id in _CLASSIC_CONTROL:
         engines = ["gymnax", *engines]
     elif spec.name in RULES and spec.version in (4, 5) and spec.namespace is None:
-        prefer_mjx = jax.default_backend() != "cpu" and mjx_is_exact(spec, kwargs)
-        engines = ["mjx", "mujoco", *engines] if prefer_mjx else ["mujoco", "mjx", *engines]
+        engines = ["mujoco", "mjx", *engines]  # For the usual small batches, even beside a GPU.
     engine = engine or engines[0]
     require_choice(f"engine for {spec.id}:", engine, engines)
     if engine == "gymnax":

@@ -23,6 +23,7 @@ class Checkpoint(NamedTuple):
     settings: list[dict[str, str]]  # The job's, then those of each algorithm that it started.
     journal: list[list[np.ndarray]]
     state: list[Any]
+    clock: list[Any]
 
 
 class CheckpointFolder:
@@ -48,13 +49,18 @@ class CheckpointFolder:
             described = json.loads(arrays["description"].tobytes())
             require_version(described["version"], FORMAT_VERSION)
             *journal, state = _unpacked(described["arrays"], arrays["bytes"])
-        return Checkpoint(described["settings"], journal, state)
+        return Checkpoint(described["settings"], journal, state, described["clock"])
 
     def write(self, checkpoint: Checkpoint, best: Any) -> None:
         """Thousands of small arrays are saved as one, since orbax takes milliseconds for each."""
         groups = [*checkpoint.journal, checkpoint.state]
         layout = [[(x.dtype.name, x.shape) for x in group] for group in groups]
-        described = {"version": FORMAT_VERSION, "settings": checkpoint.settings, "arrays": layout}
+        described = {
+            "version": FORMAT_VERSION,
+            "settings": checkpoint.settings,
+            "arrays": layout,
+            "clock": checkpoint.clock,
+        }
         arrays = {
             "description": np.frombuffer(json.dumps(described).encode(), np.uint8),
             "bytes": np.concatenate([np.ravel(x).view(np.uint8) for xs in groups for x in xs]),

@@ -90,9 +90,8 @@ def _chunk(
         space, (label, memory, _) = env.action_space, own.act(key, obs, memory)
         if not isinstance(space, Box):
             return epsilon_greedy(key, space, label, noise), memory, label
-        flat = space.flatten(label)
-        shift = noise * space.center_and_radius[1][None] * jax.random.normal(key, flat.shape)
-        return space.clip(flat + shift.astype(flat.dtype)), memory, label
+        normal = jax.random.normal(key, (len(label), space.size))
+        return space.shifted(label, noise * normal), memory, label
 
     own = policy_actor(policy, len(state.ended))
     actor = Actor(act, own.initial_memory)

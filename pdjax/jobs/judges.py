@@ -28,6 +28,11 @@ class Court:
     def play(self, players: Sequence[Policy], player: int, numbers: range) -> Episodes:
         return play_episodes(self.env, players, player, self._key, numbers, self._executor)
 
+    def random_start(self, players: Sequence[Policy]) -> tuple[np.ndarray, bool]:
+        """A first batch of the uniform policy's returns, and whether episodes can fail early."""
+        random = self.play(players, RANDOM, range(first_batch(self.env)))
+        return random.returns, random.lengths.min() < self.env.max_episode_steps
+
     def player(self, players: Sequence[Policy], indices: Sequence[int]) -> Player:
         """The mean, episode by episode, over the players at `indices`."""
 
@@ -45,10 +50,8 @@ def against_teachers(court: Court, teachers: Sequence[Policy]) -> Judge:
         nonlocal validator
         players = (student, *teachers)
         if validator is None:
-            random = court.play(players, RANDOM, range(first_batch(court.env)))
-            can_fail = random.lengths.min() < court.env.max_episode_steps
             teacher = court.player(players, range(1, len(players)))
-            validator = Validator(teacher, random.returns, can_fail)
+            validator = Validator(teacher, *court.random_start(players))
         return validator.judge(court.player(players, [0]), loss)
 
     return judge

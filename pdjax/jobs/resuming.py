@@ -5,6 +5,7 @@ are kept in a journal, which is saved with the algorithm's state. On resuming, t
 at once until it runs out, and the saved state takes over there. So no job saves anything itself.
 """
 
+import collections
 import dataclasses
 import hashlib
 import warnings
@@ -38,10 +39,14 @@ class ResumingExecutor(Executor):
     ) -> None:
         super().__init__(mesh, logbook)
         self._folder, self._every = CheckpointFolder(folder), every_seconds
-        self._saved = self._folder.read() or Checkpoint([], [], [])
+        self._saved = self._folder.read() or Checkpoint([], [], [], [(0, 0.0, 0.0)] * 2)
         self._journal, self._answered = list(self._saved.journal), 0
         self._settings: list[dict[str, str]] = []
-        self._earlier, self._saved_at = np.zeros(2), 0.0
+        # Each is the count of answers so far, then the clock. The last is the checkpoint's own.
+        first, *later, last = map(tuple, self._saved.clock)
+        self._readings: list[Any] = [first]
+        self._replayed, self._earlier = collections.deque(later), np.array(last[1:])
+        self._saved_at = 0.0
         self._note_settings({name: repr(value) for name, value in settings.items()})
 
     @property
@@ -50,10 +55,16 @@ class ResumingExecutor(Executor):
 
     def clock(self) -> tuple[float, float]:
         """It goes on from where it stood at the checkpoint."""
-        replayed, now = self.replaying, np.array(super().clock())
-        times = self.answer(lambda: self._earlier + now, lambda: now)
-        self._earlier = times - now if replayed else self._earlier
-        return float(times[0]), float(times[1])
+        if not self.replaying:
+            self._readings.append((self._answered, *self._now()))
+        elif self._replayed and self._replayed[0][0] <= self._answered:
+            self._readings.append(self._replayed.popleft())
+        _, seconds, compiling = self._readings[-1]
+        return seconds, compiling
+
+    def _now(self) -> tuple[float, float]:
+        seconds, compiling = self._earlier + super().clock()
+        return float(seconds), float(compiling)
 
     def starting(self, recipe: Recipe, seed: int) -> None:
         self._note_settings({"seed": str(seed)} | _settings_of(recipe))
@@ -84,13 +95,10 @@ class ResumingExecutor(Executor):
         now = super().clock()[0]
         if not agreed(now - self._saved_at >= self._every):
             return
+        state = jax.tree.leaves(on_host(_bits(learner.state)))
+        clock = [*self._readings, (self._answered, *self._now())]
         try:
-            self._folder.write(
-                Checkpoint(
-                    self._settings, self._journal, jax.tree.leaves(on_host(_bits(learner.state)))
-                ),
-                self.best,
-            )
+            self._folder.write(Checkpoint(self._settings, self._journal, state, clock), self.best)
         except OSError as error:
             warnings.warn(f"{error} The job goes on, and will try again.", stacklevel=1)
         self._saved_at = super().clock()[0]

@@ -205,14 +205,16 @@ class SizeSearch:
         return self._candidates[-1]
 
     def _new_mark(self, players: tuple[Policy, ...]) -> Mark:
-        court, env = self.court, self.court.env
-        batch = first_batch(env)
-        teacher, random = (court.play(players, index, range(batch)) for index in (1, RANDOM))
+        court, batch = self.court, first_batch(self.court.env)
+        teacher, (random, can_fail) = (
+            court.play(players, 1, range(batch)),
+            court.random_start(players),
+        )
         return Mark(
             self._keep,
             Returns(court.player(players, range(1, len(players)))),
-            Returns(court.player(players, [RANDOM]), random.returns),
+            Returns(court.player(players, [RANDOM]), random),
             batch,
             length=float(teacher.lengths.mean()),
-            can_fail=random.lengths.min() < env.max_episode_steps,
+            can_fail=can_fail,
         )

@@ -7,9 +7,8 @@ import inspect
 import itertools
 import math
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -42,10 +41,16 @@ _MOST_LANES = 1024
 _NOT_SWEPT = ("callback", "diagnose", "seed")
 
 
-class _Run(NamedTuple):
-    number: int
-    job: Callable[[], Any]
-    recipe: Recipe
+class _Group:
+    """Runs of one shape. Only the first recipe is kept, since each may hold a copy of a dataset."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.shared = recipe, _array_ids(recipe)
+        self.jobs: dict[int, Callable[[], Any]] = {}
+
+    def add(self, number: int, job: Callable[[], Any], recipe: Recipe) -> None:
+        self.jobs[number] = job
+        self.shared &= _array_ids(recipe)
 
 
 @long_job
@@ -76,15 +81,13 @@ def sweep(
     job, env = _job(subject, env, axes, options)
     combinations = list(itertools.product(*(values.items() for values in axes.values())))
     settings = [{k: label for k, (label, _) in zip(axes, x, strict=True)} for x in combinations]
-    groups = defaultdict[Any, list[_Run]](list)
-    for index, combination in enumerate(combinations):
-        bound = functools.partial(
-            job, **{k: x for k, (_, x) in zip(axes, combination, strict=True)}
-        )
-        recipe = _recipe_of(bound)
-        shapes = tuple(map(np.shape, jax.tree.leaves(recipe)))
-        groups[jax.tree.structure(recipe), shapes].append(_Run(index, bound, recipe))
-    plans = [(runs, *_widths(runs, mesh)) for runs in groups.values()]
+    groups: dict[Any, _Group] = {}
+    for number, combination in enumerate(combinations):
+        values = {name: value for name, (_, value) in zip(axes, combination, strict=True)}
+        recipe = _recipe_of(bound := functools.partial(job, **values))
+        shape = jax.tree.structure(recipe), tuple(map(np.shape, jax.tree.leaves(recipe)))
+        groups.setdefault(shape, _Group(recipe)).add(number, bound, recipe)
+    plans = [(group, *_widths(group, mesh)) for group in groups.values()]
 
     outcomes: dict[int, Any] = {}
 
@@ -96,22 +99,19 @@ def sweep(
 
     with contextlib.closing(env) if env else contextlib.nullcontext(), Progress(progress) as shown:
 
-        def report(ended: int) -> None:
-            shown.show(
-                f"{len(outcomes) + ended:,} of {len(settings):,} runs",
-                len(outcomes) + ended,
-                len(settings),
-            )
+        def report(ended: int) -> str:
+            done = len(outcomes) + ended
+            shown.show(line := f"{done:,} of {len(settings):,} runs", done, len(settings))
+            return line
 
         try:
-            for runs, width, at_once in plans:
-                shared = _shared_arrays(runs)
-                for first in range(0, len(runs), at_once):
-                    packs = Packs(executor, mesh, width, shared) if width else None
-                    _run_together(runs[first : first + at_once], executor, packs, report, outcomes)
-                    shown.say(
-                        f"{len(outcomes):,} of {len(settings):,} runs  {executor.seconds:.1f} s"
-                    )
+            for group, width, at_once in plans:
+                jobs = list(group.jobs.items())
+                for first in range(0, len(jobs), at_once):
+                    packs = Packs(executor, mesh, width, group.shared) if width else None
+                    wave = dict(jobs[first : first + at_once])
+                    _run_together(wave, executor, packs, report, outcomes)
+                    shown.say(f"{report(0)}  {executor.seconds:.1f} s")
         except KeyboardInterrupt as interrupt:
             raise Interrupted(None, result() if outcomes else None) from interrupt
     return result()
@@ -208,17 +208,13 @@ def _recipe_of(job: Callable[[], Any]) -> Recipe:
     return recipe
 
 
-def _shared_arrays(runs: list[_Run]) -> set[int]:
-    arrays = (
-        {id(x) for x in jax.tree.leaves(run.recipe) if hasattr(x, "shape") and not np.isscalar(x)}
-        for run in runs
-    )
-    return set.intersection(*arrays)
+def _array_ids(recipe: Recipe) -> set[int]:
+    return {id(x) for x in jax.tree.leaves(recipe) if isinstance(x, jax.Array | np.ndarray)}
 
 
-def _widths(runs: list[_Run], mesh: Mesh | None) -> tuple[int, int]:
+def _widths(group: _Group, mesh: Mesh | None) -> tuple[int, int]:
     """How many runs go in a pack, and how many run at once. A host task's are not packed."""
-    recipe, shared = runs[0].recipe, _shared_arrays(runs)
+    recipe, shared, count = group.recipe, group.shared, len(group.jobs)
     if parts_of(recipe, HostEnv):
         if mesh is not None:
             raise InputError("A Gymnasium task on the host cannot be shared among devices.")
@@ -231,9 +227,9 @@ def _widths(runs: list[_Run], mesh: Mesh | None) -> tuple[int, int]:
         1 if mesh is None else mesh.size,
         agreed(min(usable_bytes() // needed, _MOST_LANES)),
     )
-    each = min(fitting, -(-len(runs) // devices))
+    each = min(fitting, -(-count // devices))
     if jax.default_backend() != "cpu":
-        each = -(-len(runs) // (devices * -(-len(runs) // (devices * each))))  # Even waves.
+        each = -(-count // (devices * -(-count // (devices * each))))  # Even waves.
         return each * devices, each * devices
     width = min(each, _CPU_WIDTH) * devices
     cores = agreed(os.cpu_count() or 1)
@@ -241,7 +237,7 @@ def _widths(runs: list[_Run], mesh: Mesh | None) -> tuple[int, int]:
 
 
 def _run_together(
-    runs: list[_Run],
+    jobs: dict[int, Callable[[], Any]],
     executor: Executor,
     packs: Packs | None,
     report: Callable[[int], object],
@@ -249,16 +245,16 @@ def _run_together(
 ) -> None:
     """Add each run's result, or the `TrainingError` that ended it, to `outcomes`."""
     if packs is None:
-        report(0)
+        ((number, job),) = jobs.items()
         try:
             with executing_on(executor):
-                outcomes[runs[0].number] = dataclasses.replace(runs[0].job(), state=None)
+                outcomes[number] = dataclasses.replace(job(), state=None)
         except TrainingError as error:
-            outcomes[runs[0].number] = error
+            outcomes[number] = error
         return
     batch = Batch(executor, packs, report)
     try:
-        batch.run({run.number: run.job for run in runs})
+        batch.run(jobs)
     finally:
         outcomes |= batch.outcomes
     for outcome in batch.outcomes.values():

@@ -25,11 +25,14 @@ from pdjax.policy.team import Team
 from pdjax.teaching import advisors
 from pdjax.teaching.classroom import Advisor, Classroom
 from pdjax.teaching.config import TeachingConfig
-from pdjax.teaching.hmat import hmat, taught, teacher_spaces
+from pdjax.teaching.hmat import hmat
 from pdjax.teaching.knowledge import Knowledge, study
 from pdjax.teaching.lifetimes import lifetimes as lifetimes_under
+from pdjax.teaching.teacher import taught, teacher_spaces
 
 Students = Sequence[str] | Mapping[str, PolicyLike | None] | None
+_UNUSED = {"capacity", "critic_warmup", "frozen", "max_samples", "noise", "patience"}
+_UNUSED |= {"random_samples", "steps_per_round", "sync", "sync_every"}
 _study = jax.jit(study)
 
 
@@ -117,6 +120,8 @@ class _School:
     ) -> None:
         self._executor, self._seed, self._progress = current_executor(), seed, progress
         self.config = TeachingConfig().with_options(**options)
+        if unused := sorted(options.keys() & _UNUSED):
+            raise InputError(f"Teaching has no use for {unused[0]}. Leave it out.")
         require_count("lifetimes", lifetimes, least=2, most=65_536)
         self._lifetimes, self._baselines = lifetimes, _listed(baselines)
         for name in self._baselines:

@@ -73,6 +73,11 @@ class Box:
         center, radius = (np.broadcast_to(x, flat.shape) for x in self.center_and_radius)
         return (flat - center) / radius
 
+    def shifted(self, value: Array, shift: Array) -> Array:
+        """A member of the space, moved by a flat `shift` in units of half the range."""
+        radius = np.broadcast_to(self.center_and_radius[1], shift.shape)
+        return self.clip(self.flatten(value) + (shift * radius).astype(jnp.float32))
+
     def from_unit(self, flat: Array) -> Array:
         """The member of the space that `to_unit` gives those values for."""
         center, radius = (np.broadcast_to(x, flat.shape) for x in self.center_and_radius)

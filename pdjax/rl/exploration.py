@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from pdjax.core.rollout import Actor
@@ -48,14 +47,12 @@ def ornstein_uhlenbeck(noise: Array, normal: Array) -> Array:
 def noisy_explorer(space: Box, config: TD3Config) -> Explorer:
     """The noise is the actor's memory, so it is per environment and restarts with each episode."""
     shape = config.num_envs, space.size
-    radius = np.broadcast_to(space.center_and_radius[1], shape)
 
     def explorer(policy: Policy, samples: Array) -> Actor:
         def act(key: Array, obs: Observation, noise: Array) -> tuple[Array, Array, None]:
             normal = jax.random.normal(key, shape, jnp.float32)
             noise = ornstein_uhlenbeck(noise, normal) if config.noise == "ou" else normal
-            shift = (config.noise_scale * noise * radius).astype(jnp.float32)
-            return space.clip(space.flatten(policy.act(obs)) + shift), noise, None
+            return space.shifted(policy.act(obs), config.noise_scale * noise), noise, None
 
         return Actor(act, jnp.zeros(shape, jnp.float32))
 

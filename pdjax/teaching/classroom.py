@@ -88,6 +88,7 @@ class Classroom:
     ) -> None:
         self._env, self._knowledge, self._config, self._students = env, knowledge, config, students
         self._advisers = advisers_of(env, students)
+        self.student_count, self.decisions = len(students), env.max_episode_steps
         starts = {name: students.get(name, knowledge.team.get(name)) for name in env.agents}
         given = {name: policy for name, policy in starts.items() if policy is not None}
         self._crew = Crew(env, config, list(students), given)

@@ -93,6 +93,7 @@ class TeachingConfig(TeamConfig):
     updates_per_round: int = static(150)
 
     lifetime_rounds: int = static(200)
+    max_samples: int = static(2**31 - 1)
     uniform_rounds: int = static(13)  # New students set uniform goals at first.
     trial_updates: int = static(50)  # Of the temporary students, on the advised episode alone.
     trial_episodes: int = static(2)  # Phase II.
@@ -152,9 +153,6 @@ class TeachingConfig(TeamConfig):
             require_between(name, getattr(self, name), most=1)
         for name in ("teacher_noise", "importance", "lesson_weight", "anchor"):
             require_between(name, getattr(self, name))
-        for name in ("frozen", "sync", "network"):
-            if getattr(self, name):
-                raise InputError(f"Teaching has no use for {name}. Leave it out.")
 
 
 class MAMLConfig(Settings):

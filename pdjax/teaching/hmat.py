@@ -1,8 +1,4 @@
-"""HMAT's teacher: TD3 over *what* and *when* to advise, from a batch of student lifetimes.
-
-The teacher is an ordinary policy. Its action is *what*, then a score each for keeping the
-student's action and for advising.
-"""
+"""Training HMAT's teacher on a batch of student lifetimes."""
 
 from typing import Any, NamedTuple
 
@@ -13,19 +9,22 @@ from jax import Array
 from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.rollout import rows
 from pdjax.core.store import Store
-from pdjax.envs.team_env import AgentSpaces
-from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Shape
 from pdjax.rl.config import TD3Config
 from pdjax.rl.networks import Networks
-from pdjax.rl.off_policy import Agent, Context, Rule, Transitions, round_of_updates
-from pdjax.rl.td3 import Choice, actor_critic, deterministic_actor, hard_gumbel_softmax
-from pdjax.teaching.classroom import Advice, Advisor, Briefing, Classroom, Lifetime, Report
+from pdjax.rl.off_policy import (
+    Agent,
+    Context,
+    Transitions,
+    example_transition,
+    round_of_updates,
+)
+from pdjax.teaching.classroom import Classroom, Lifetime, Report
 from pdjax.teaching.config import TeachingConfig
+from pdjax.teaching.teacher import advice_of, teacher_spaces, teachers_rule
 
-_REACH = 0.5  # How far *what* can move the adviser's own choice, in units of half the range.
 _FIRST_GROUPS = 50  # The teacher learns once it has more.
 
 
@@ -37,71 +36,6 @@ class HMATState(NamedTuple):
     rewards: Moments
     lifetimes: Lifetime
     round: Array
-
-
-def teacher_spaces(classroom: Classroom) -> AgentSpaces:
-    actions = Box.between(-1, 1, (classroom.action_size + 2,))
-    return AgentSpaces(Box((classroom.observation_size,)), actions, None)
-
-
-def taught(teacher: Policy, config: TeachingConfig) -> Advisor:
-    """A trained teacher keeps the noise on *what*, since students learn from its variety."""
-    return jax.tree_util.Partial(_advise, teacher, config, 0.0, False)
-
-
-def _advise(
-    teacher: Policy,
-    config: TeachingConfig,
-    redraw: Any,
-    uniform: Any,
-    key: Array,
-    briefing: Briefing,
-) -> Advice:
-    action, keys = teacher.act(briefing.observation), jax.random.split(key, 4)
-    what, shape = action[:, :-2], action.shape[:1]
-    noisy = what + config.teacher_noise / _REACH * jax.random.normal(
-        keys[0], what.shape, jnp.float32
-    )
-    anywhere = jax.random.uniform(keys[1], what.shape, jnp.float32, -1, 1)
-    what = jnp.where(uniform, anywhere, jnp.clip(noisy, -1, 1)).astype(jnp.float32)
-    redrawn = uniform | jax.random.bernoulli(keys[2], redraw, shape)
-    given = jnp.where(
-        redrawn, jax.random.bernoulli(keys[3], 0.5, shape), action[:, -1] > action[:, -2]
-    )
-    advised = jnp.clip(briefing.suggested + _REACH * what, -1, 1)
-    return Advice(given, advised, _choice(what, jnp.stack([~given, given], -1).astype(jnp.float32)))
-
-
-def _choice(what: Array, when: Array) -> Array:
-    return jnp.concatenate([what, when], axis=-1)
-
-
-def _teachers_rule(networks: Networks, space: Box, config: TD3Config, anchor: Any) -> Rule:
-    """Updates take batches of groups. *What* is smoothed in targets; *when* is a Gumbel sample."""
-    kind = deterministic_actor(space, config)
-
-    def sampled(noise: Array, head: Head, prediction: Prediction) -> Choice:
-        when = hard_gumbel_softmax(prediction.location[:, -2:], noise[:, -2:])
-        return Choice(_choice(prediction.action[:, :-2], when))
-
-    def greedy(noise: Array, head: Head, prediction: Prediction) -> Choice:
-        when = jax.nn.one_hot(prediction.location[:, -2:].argmax(-1), 2, dtype=jnp.float32)
-        return Choice(_choice(kind.for_target(noise, head, prediction).action[:, :-2], when))
-
-    def straying(prediction: Prediction) -> Array:
-        return jnp.asarray(anchor * jnp.square(prediction.action[:, :-2]).sum(-1))
-
-    def noise(key: Array, shape: Shape) -> Array:
-        normal_key, gumbel_key = jax.random.split(key)
-        half = shape[0], *shape[2:]
-        target = jax.random.normal(normal_key, half, jnp.float32)
-        return jnp.stack([target, jax.random.gumbel(gumbel_key, half, jnp.float32)], axis=1)
-
-    return actor_critic(
-        config,
-        networks,
-        kind._replace(for_actor=sampled, for_target=greedy, noise=noise, penalty=straying),
-    )
 
 
 def groups_of(report: Report, last: Array, gamma: Any) -> Transitions:
@@ -120,7 +54,7 @@ def hmat(classroom: Classroom, config: TeachingConfig) -> Algorithm:
 
     Its metrics are those of `Report.metrics`.
     """
-    spaces, count = teacher_spaces(classroom), config.num_envs
+    spaces, count, decisions = teacher_spaces(classroom), config.num_envs, classroom.decisions
     learning = TD3Config(
         hidden=config.teacher_hidden,
         critic_hidden=config.teacher_hidden,
@@ -132,26 +66,22 @@ def hmat(classroom: Classroom, config: TeachingConfig) -> Algorithm:
         updates_per_round=config.teacher_updates,
     )
     assert isinstance(spaces.action_space, Box)
-    rule = _teachers_rule(
+    rule = teachers_rule(
         Networks(spaces, learning, None), spaces.action_space, learning, config.anchor
     )
 
     def init(key: Array) -> HMATState:
         policy, agent = rule.init(key)
         lives = jax.tree.map(jnp.zeros_like, jax.eval_shape(classroom.start_batch, key))
-        round = jnp.int32(0)
-        example = jax.eval_shape(
-            lambda: groups_of(
-                classroom.batch_round(key, lives, round, taught(policy, config))[1], round > 0, 0
-            )
-        )
-        replay = Store.empty(example, config.capacity or config.rounds * len(example.reward))
+        row = example_transition(spaces.observation_space.size, spaces.action_space.size)
+        group = jax.tree.map(lambda x: x[None].repeat(decisions, axis=1), row)
+        replay = Store.empty(group, config.rounds * count * classroom.student_count)
         inputs, rewards = Moments.empty(spaces.observation_space.size), Moments.empty(1)
-        return HMATState(policy, agent, replay, inputs, rewards, lives, round)
+        return HMATState(policy, agent, replay, inputs, rewards, lives, jnp.int32(0))
 
     def learn(key: Array, state: HMATState) -> Agent:
         """Rewards are centred, which changes nothing that a teacher can: lifetimes are equal."""
-        decisions, mean = state.replay.rows.reward.shape[1], state.rewards.mean[0]
+        mean = state.rewards.mean[0]
 
         def update(agent: Agent, groups: Transitions, *rest: Any) -> tuple[Agent, Array]:
             batch = rows(groups)
@@ -187,10 +117,8 @@ def hmat(classroom: Classroom, config: TeachingConfig) -> Algorithm:
         lives = jax.lax.cond(
             round == 0, lambda: classroom.start_batch(start_key), lambda: state.lifetimes
         )
-        uniform = (
-            state.inputs.weight < config.teacher_uniform_groups * state.replay.rows.reward.shape[1]
-        )
-        advisor = jax.tree_util.Partial(_advise, state.policy, config, config.redraw, uniform)
+        uniform = state.replay.size < config.teacher_uniform_groups
+        advisor = jax.tree_util.Partial(advice_of, state.policy, config, config.redraw, uniform)
         lives, report = classroom.batch_round(round_key, lives, round, advisor)
         groups = groups_of(report, round == config.lifetime_rounds - 1, config.teacher_gamma)
         flat, valid = rows(groups), jnp.ones(groups.reward.size, bool)

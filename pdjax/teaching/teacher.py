@@ -1,0 +1,91 @@
+"""HMAT's teacher: how it advises, and its TD3 update over *what* and *when*.
+
+It is an ordinary policy. Its action is *what*, then a score each for keeping the student's action
+and for advising.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pdjax.envs.team_env import AgentSpaces
+from pdjax.policy.heads import Head, Prediction
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Box, Shape
+from pdjax.rl.config import TD3Config
+from pdjax.rl.networks import Networks
+from pdjax.rl.off_policy import (
+    Rule,
+)
+from pdjax.rl.td3 import Choice, actor_critic, deterministic_actor, hard_gumbel_softmax
+from pdjax.teaching.classroom import Advice, Advisor, Briefing, Classroom
+from pdjax.teaching.config import TeachingConfig
+
+_REACH = 0.5  # How far *what* can move the adviser's own choice, in units of half the range.
+
+
+def teacher_spaces(classroom: Classroom) -> AgentSpaces:
+    actions = Box.between(-1, 1, (classroom.action_size + 2,))
+    return AgentSpaces(Box((classroom.observation_size,)), actions, None)
+
+
+def taught(teacher: Policy, config: TeachingConfig) -> Advisor:
+    """A trained teacher keeps the noise on *what*, since students learn from its variety."""
+    return jax.tree_util.Partial(advice_of, teacher, config, 0.0, False)
+
+
+def advice_of(
+    teacher: Policy,
+    config: TeachingConfig,
+    redraw: Any,
+    uniform: Any,
+    key: Array,
+    briefing: Briefing,
+) -> Advice:
+    action, keys = teacher.act(briefing.observation), jax.random.split(key, 4)
+    what, shape = action[:, :-2], action.shape[:1]
+    noisy = what + config.teacher_noise / _REACH * jax.random.normal(
+        keys[0], what.shape, jnp.float32
+    )
+    anywhere = jax.random.uniform(keys[1], what.shape, jnp.float32, -1, 1)
+    what = jnp.where(uniform, anywhere, jnp.clip(noisy, -1, 1)).astype(jnp.float32)
+    redrawn = uniform | jax.random.bernoulli(keys[2], redraw, shape)
+    given = jnp.where(
+        redrawn, jax.random.bernoulli(keys[3], 0.5, shape), action[:, -1] > action[:, -2]
+    )
+    advised = jnp.clip(briefing.suggested + _REACH * what, -1, 1)
+    return Advice(given, advised, _choice(what, jnp.stack([~given, given], -1).astype(jnp.float32)))
+
+
+def _choice(what: Array, when: Array) -> Array:
+    return jnp.concatenate([what, when], axis=-1)
+
+
+def teachers_rule(networks: Networks, space: Box, config: TD3Config, anchor: Any) -> Rule:
+    """Updates take batches of groups. *What* is smoothed in targets; *when* is a Gumbel sample."""
+    kind = deterministic_actor(space, config)
+
+    def sampled(noise: Array, head: Head, prediction: Prediction) -> Choice:
+        when = hard_gumbel_softmax(prediction.location[:, -2:], noise[:, -2:])
+        return Choice(_choice(prediction.action[:, :-2], when))
+
+    def greedy(noise: Array, head: Head, prediction: Prediction) -> Choice:
+        when = jax.nn.one_hot(prediction.location[:, -2:].argmax(-1), 2, dtype=jnp.float32)
+        return Choice(_choice(kind.for_target(noise, head, prediction).action[:, :-2], when))
+
+    def straying(prediction: Prediction) -> Array:
+        return jnp.asarray(anchor * jnp.square(prediction.action[:, :-2]).sum(-1))
+
+    def noise(key: Array, shape: Shape) -> Array:
+        normal_key, gumbel_key = jax.random.split(key)
+        half = shape[0], *shape[2:]
+        target = jax.random.normal(normal_key, half, jnp.float32)
+        return jnp.stack([target, jax.random.gumbel(gumbel_key, half, jnp.float32)], axis=1)
+
+    return actor_critic(
+        config,
+        networks,
+        kind._replace(for_actor=sampled, for_target=greedy, noise=noise, penalty=straying),
+    )
