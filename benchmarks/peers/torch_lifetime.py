@@ -94,8 +94,8 @@ class Student:
         self.targets = copy.deepcopy(nn.ModuleList([self.actor, self.critics])).requires_grad_(
             False
         )
-        self.actor_steps = torch.optim.Adam(self.actor.parameters(), 2e-4, fused=True)
-        self.critic_steps = torch.optim.Adam(self.critics.parameters(), 3e-3, fused=True)
+        self.actor_steps = torch.optim.Adam(self.actor.parameters(), 1e-4, fused=True)
+        self.critic_steps = torch.optim.Adam(self.critics.parameters(), 1e-3, fused=True)
 
     def learn(self, replay: list[Tensor], expert: nn.Module, updates: int, batch: int) -> None:
         online = [*self.actor.parameters(), *self.critics.parameters()]
@@ -120,7 +120,7 @@ class Student:
                 (-self.critics[0](joint).mean()).backward()
                 self.actor_steps.step()
             with torch.no_grad():
-                torch._foreach_lerp_(targets, online, 0.02)
+                torch._foreach_lerp_(targets, online, 0.01)
 
 
 def main() -> None:

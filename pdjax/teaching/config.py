@@ -85,8 +85,9 @@ class TeachingConfig(TeamConfig):
     hidden: tuple[int, ...] = static((32, 32))
     critic_hidden: tuple[int, ...] = static((32, 32))
     optimizer: str = static("adam")
-    learning_rate: float = 2e-4
-    tau: float = 0.02
+    learning_rate: float = 1e-4
+    critic_learning_rate: float = 1e-3
+    tau: float = 0.01
     n_step: int = static(1)
     noise_scale: float = 0.1
     batch_size: int = static(50)
