@@ -47,6 +47,7 @@ def main() -> None:
             )
             curve = json.loads(out.read_text())
         row = {"seed": seed, "pdjax_seconds": stage["clock"], "compiling": run["compile_seconds"]}
+        row["before_validating"] = stage["clock"] - stage["validation_seconds"]
         rows.append(row | {"peer_reached": bool(curve[-1][1] >= mark), "peer_curve": curve})
         print(rows[-1], flush=True)
     finish(rows, args.json)
