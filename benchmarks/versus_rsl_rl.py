@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True, help="the Python that has rsl_rl")
     parser.add_argument("--peer-options", default="{}", help="as JSON")
     parser.add_argument("--lead", type=float, default=10.5, help="stop the peer this much later")
+    parser.add_argument("--first-seed", type=int, default=0)
     args, rows = parser.parse_args(), []
     path = args.zoo / "ppo/Hopper-v3_1"
     teacher = pdjax.load(path)
@@ -25,7 +26,7 @@ def main() -> None:
     arrays = {"mean": teacher.normalizer.mean, "scale": teacher.normalizer.scale}
     for index in range(3):
         arrays |= {f"{k}_{index}": x for k, x in teacher.params[f"layer_{index}"].items()}
-    for seed in range(args.seeds):
+    for seed in range(args.first_seed, args.seeds):
         with tempfile.TemporaryDirectory() as scratch:
             ours, weights, out = (Path(scratch, x) for x in ("pdjax", "teacher.npz", "curve.json"))
             run = run_pdjax(path, TASK, seed, ours, student_obs=list(range(SEEN)), memory="gru")

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import shutil
@@ -141,3 +142,20 @@ def test_bad_input_exits_2_with_one_line(arguments, message, tmp_path, monkeypat
     assert printed.out == ""
     assert re.fullmatch(f"pdjax: .*{message}.*\n", printed.err)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.slow
+def test_commands_keep_compiled_code_and_the_library_does_not(tmp_path):
+    code = (
+        "import jax, pdjax.cli; before = dict(jax.config.values); pdjax.sweep, pdjax.teach; "
+        "pdjax.demo_teacher().act([1.0, 0, 0]); "
+        "assert before.items() <= jax.config.values.items(); "
+        "pdjax.cli.main(['evaluate', 'demo'])"
+    )
+    environment = {k: x for k, x in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    subprocess.run(
+        [sys.executable, "-c", code],
+        env=environment | {"XDG_CACHE_HOME": str(tmp_path)},
+        check=True,
+    )
+    assert any((tmp_path / "pdjax").glob("jit_play_batch*"))

@@ -72,3 +72,12 @@ def test_a_tasks_loss_gives_no_gradient_to_another_tasks_head():
 def test_tasks_that_do_not_pair_up_are_refused(envs, options, message):
     with pytest.raises(pdjax.InputError, match=message):
         pdjax.distill(TEACHERS, envs, **options)
+
+
+def test_the_command_distils_several_tasks(tmp_path, capfd):
+    out, teachers = str(tmp_path / "student"), ["--teacher", "demo", "demo"]
+    small = ["--hidden", "8", "--max-samples", "2048", "--options", '{"optimizer": "adam"}']
+    assert main(["distill", *teachers, "--tasks", "a", "b", "--out", out, *small]) == 0
+    assert pdjax.load(out).tasks == ("a", "b")
+    assert main(["distill", *teachers, "--tasks", "a"]) == 2
+    assert "a different name for each of 2 teachers" in capfd.readouterr().err

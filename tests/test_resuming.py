@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import DATA, QUICK
-from probes import Corridor, Noise
+from probes import Corridor, Game, Noise
 
 import pdjax
 from pdjax.cli import main
@@ -20,6 +20,9 @@ from pdjax.jobs.seeds import bits_of
 ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
 TEACHER = pdjax.from_function(lambda obs: obs[:2], ENV)
 OPTIONS = QUICK | {"patience": None, "max_samples": 12_800, "updates_per_round": 10, "hidden": (4,)}
+GAME = Game(lambda actions: dict.fromkeys(actions, actions["a"] * actions["b"]))
+KNOWING = {k: pdjax.from_function(lambda obs: obs + 1, GAME.spaces(k)) for k in GAME.agents}
+LESSONS = {"lifetime_rounds": 10, "generations": 1, "expert_samples": 1024, "updates_per_round": 2}
 
 
 def distill(**more):
@@ -86,6 +89,34 @@ def test_a_resumed_job_equals_an_unbroken_one_bit_for_bit(job, chunks, tmp_path)
         == len((tmp_path / "log.jsonl").read_text().splitlines())
         <= len(unbroken.log) + 1
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("job", "outcome"),
+    [
+        (
+            lambda **more: pdjax.meta_learn(
+                pdjax.drifting_agents(20, 20), points=20, hidden=(4,), **more
+            ),
+            lambda result: (result.errors, result.policy),
+        ),
+        (
+            lambda **more: pdjax.teach(
+                KNOWING, GAME, lifetimes=2, baselines=["early"], **LESSONS, **more
+            ),
+            lambda result: (result.curves, result.teacher),
+        ),
+    ],
+    ids=["meta_learn", "teach"],
+)
+def test_a_job_of_several_algorithms_resumes_in_a_later_one(job, outcome, chunks, tmp_path):
+    unbroken = job()
+    needed, chunks.count, chunks.stop = chunks.count, 0, chunks.count - 1
+    with pytest.raises(KeyboardInterrupt):
+        job(checkpoint=tmp_path, checkpoint_seconds=0)
+    assert_same(outcome(job(checkpoint=tmp_path)), outcome(unbroken))
+    assert chunks.count == needed
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ from pdjax.jobs.logbook import Logbook
 
 Job = TypeVar("Job", bound=Callable[..., Any])
 _CURRENT = contextvars.ContextVar[Executor]("executor")
+_LISTS_OF_NAMES = ("baselines", "students")
+_FREE_TO_CHANGE = ("callback", "dataset", "init", "progress", "worker")  # Files may move.
 _SHARED_ARGUMENTS = """
     Every long job also takes:
         checkpoint: A folder to save the job in, and to resume it from if it is there already.
@@ -75,12 +77,12 @@ def long_job(function: Job) -> Job:
 
 def _plain_keywords(bound: inspect.BoundArguments) -> dict[str, Any]:
     """Those that steer a job. Its algorithm's settings and arrays are compared when it starts."""
-    parameters, sources = bound.signature.parameters, ("dataset", "init", "worker", "progress")
-    return {
-        name: value
-        for name, value in bound.arguments.items()
-        if parameters[name].kind == inspect.Parameter.KEYWORD_ONLY
-        and name not in sources
-        and (value is None or isinstance(value, int | float | str) or name == "baselines")
-        and name != "callback"
-    }
+    plain: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].kind != inspect.Parameter.KEYWORD_ONLY:
+            continue
+        if name in _LISTS_OF_NAMES and not isinstance(value, str | None):
+            plain[name] = list(value)
+        elif name not in _FREE_TO_CHANGE and isinstance(value, int | float | str | None):
+            plain[name] = value
+    return plain

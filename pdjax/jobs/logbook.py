@@ -1,6 +1,7 @@
 """Writing a job's stages as JSON lines, and for TensorBoard."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,8 +34,12 @@ class Logbook:
         if self._lines is None:
             return
         entry, self._entries = plain(entry), self._entries + 1
-        with self._lines.open("a", encoding="utf-8") as lines:
-            print(json.dumps(entry if run is None else {"run": run} | entry), file=lines)
+        try:
+            with self._lines.open("a", encoding="utf-8") as lines:
+                print(json.dumps(entry if run is None else {"run": run} | entry), file=lines)
+        except OSError as error:
+            warnings.warn(f"Cannot log to {self._lines}: {error}. The job goes on.", stacklevel=1)
+            return
         if self._board is not None:
             from tensorboardX.summary import scalar
 

@@ -67,4 +67,6 @@ def seat(team: TeamLike, agent: str, env: Any = None) -> Env:
     built = team_env(others, env)
     require_choice("agent", agent, built.agents)
     require_members(others, built, but=(agent,))
+    if flawed := [name for name, x in others.items() if name != agent and not x.sensors.perfect]:
+        raise InputError(f"{flawed[0]} has noise or delay, which a seat cannot simulate.")
     return Seat(built, agent, others)

@@ -67,6 +67,7 @@ def learner(algorithm: str | LearnerConfig, env: Env, init: Policy | None = None
     ended with the sum of their `returns`.
     """
     config = config_for(algorithm)
+    require_choice("learner for one agent", config.name, _LEARNERS)
     _, build, actions = _LEARNERS[config.name]
     if not _SERVES[actions](env.action_space):
         able = [name for name, each in _LEARNERS.items() if _SERVES[each.actions](env.action_space)]

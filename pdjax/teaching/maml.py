@@ -10,6 +10,7 @@ from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.descent import Descent, Trainee, unless_diverged
+from pdjax.core.rollout import rows
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import MLP, FeedForward, Params
 from pdjax.policy.normalizer import Moments
@@ -32,6 +33,7 @@ class Tasks:
 class MAMLState(NamedTuple):
     policy: Policy  # Before any adaptation.
     opt_state: Any
+    inputs: Moments  # Of the tasks so far. A drifting agent finds new states.
     errors: Array  # Of each task after the first, predicted before it was trained on.
     task: Array  # The next to be predicted.
 
@@ -87,14 +89,14 @@ def maml(tasks: Tasks, config: MAMLConfig) -> Algorithm:
     descent = Descent(config.optimizer)
 
     def init(key: Array) -> MAMLState:
-        normalizer = Moments.of(inputs[0].reshape(-1, inputs.shape[-1])).normalizer()
+        seen = Moments.of(rows(inputs[0]))
         head, params = (
             Head(tasks.action_space, bounding="tanh"),
             network.init(key, inputs.shape[-1]),
         )
-        policy = Policy(params, normalizer, network, head, tasks.observation_space)
+        policy = Policy(params, seen.normalizer(), network, head, tasks.observation_space)
         errors = jnp.full(len(inputs) - 1, jnp.nan, jnp.float32)
-        return MAMLState(policy, descent.start(params).opt_state, errors, jnp.int32(1))
+        return MAMLState(policy, descent.start(params).opt_state, seen, errors, jnp.int32(1))
 
     def next_error(policy: Policy, first: Array) -> Array:
         def of_agent(inputs: Array, targets: Array) -> Array:
@@ -112,6 +114,9 @@ def maml(tasks: Tasks, config: MAMLConfig) -> Algorithm:
     def step(key: Array, state: MAMLState) -> tuple[MAMLState, Metrics]:
         policy, newest = state.policy, state.task - 1
         errors = state.errors.at[newest].set(next_error(policy, newest))
+        latest = rows(inputs[state.task])
+        seen = state.inputs.update(latest, jnp.ones(len(latest), bool))
+        policy = policy.replace(normalizer=seen.normalizer())
         shape = config.updates_per_task, config.pairs
         weights = pair_weights(newest, len(errors), config.age_decay)
         drawn = jax.random.categorical(key, weights, shape=shape).at[:, 0].set(newest)
@@ -126,8 +131,7 @@ def maml(tasks: Tasks, config: MAMLConfig) -> Algorithm:
         before = Trainee(policy.params, state.opt_state)
         after, losses = jax.lax.scan(update, before, drawn)
         (params, opt_state), loss = unless_diverged(before, after, after.params, losses.mean())
-        return MAMLState(policy.replace(params=params), opt_state, errors, state.task + 1), {
-            "loss": loss
-        }
+        learned = MAMLState(policy.replace(params=params), opt_state, seen, errors, state.task + 1)
+        return learned, {"loss": loss}
 
     return Algorithm(init, step)
