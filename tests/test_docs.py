@@ -79,7 +79,13 @@ NOTEBOOKS = {  # Smaller values for its constants, and what must then hold.
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb")))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.stem, marks=[pytest.mark.slow] if "teach" in path.stem.split("_") else [])
+        for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+    ],
+)
 def test_a_notebook_runs(name, tmp_path, monkeypatch):
     cells = json.loads((ROOT / f"notebooks/{name}.ipynb").read_text())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")

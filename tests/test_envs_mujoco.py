@@ -123,5 +123,5 @@ def test_native_physics_is_pure_and_can_be_vmapped():
 
 def test_returns_come_from_mjx_only_where_it_is_exact():
     assert pdjax.make_env("Swimmer-v4", engine="mjx").exact.engine == "mjx"
-    custom = pdjax.make_env("Swimmer-v4", engine="mjx", xml_file="swimmer.xml")
+    custom = pdjax.make_env("Swimmer-v5", engine="mjx", xml_file="swimmer.xml")
     assert custom.exact.engine == "mujoco"
