@@ -10,7 +10,7 @@ from jax.extend import core
 from judge import arguments, finish
 
 import pdjax
-from pdjax.jobs.executor import Executor
+from pdjax.jobs.execution.executor import Executor
 
 UPDATES = 256
 

@@ -4,7 +4,7 @@ import numpy as np
 from judge import arguments, finish, in_parallel
 
 import pdjax
-from pdjax.jobs.statistics import mean_interval
+from pdjax.jobs.reports.statistics import mean_interval
 
 
 def returns(config: pdjax.PPOConfig, task: str, delay: int, seeds: int) -> list[float]:

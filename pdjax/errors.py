@@ -30,7 +30,11 @@ def require_extra(extra: str, module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
-        raise InputError(f"This needs {module}. Run: pip install 'pdjax[{extra}]'") from None
+        raise missing_extra(extra, module) from None
+
+
+def missing_extra(extra: str, module: str) -> InputError:
+    return InputError(f"This needs {module}. Run: pip install 'pdjax[{extra}]'")
 
 
 def suggest(name: str, choices: Collection[str]) -> str:

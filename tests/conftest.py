@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pdjax
-from pdjax.jobs.executor import _CPU_OPTIONS
+from pdjax.jobs.execution.executor import _CPU_OPTIONS
 
 # Compile the tests' own functions as fast as the jobs compile theirs.
 os.environ["XLA_FLAGS"] = " ".join(f"--{k}={v}".lower() for k, v in _CPU_OPTIONS.items())

@@ -30,7 +30,7 @@ import onnx
 import yaml
 
 import pdjax
-from pdjax.formats.onnx_operators import OPERATORS
+from pdjax.formats.onnx.operators import OPERATORS
 from pdjax.policy.spaces import Box, Group
 
 DATA = Path(__file__).parent / "data"

@@ -16,7 +16,7 @@ from conftest import QUICK  # noqa: E402
 from probes import Noise  # noqa: E402
 
 import pdjax  # noqa: E402
-from pdjax.jobs.executor import Executor  # noqa: E402
+from pdjax.jobs.execution.executor import Executor  # noqa: E402
 
 env = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
 env.episode_batch = 100

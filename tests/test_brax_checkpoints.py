@@ -10,10 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from brax.training.acme import running_statistics, specs
-from brax.training.agents.ppo import checkpoint as ppo_checkpoint
-from brax.training.agents.ppo import networks as ppo_networks
-from brax.training.agents.sac import checkpoint as sac_checkpoint
-from brax.training.agents.sac import networks as sac_networks
+from brax.training.agents.ppo import checkpoint as ppo_checkpoint, networks as ppo_networks
+from brax.training.agents.sac import checkpoint as sac_checkpoint, networks as sac_networks
 from probes import Noise
 
 import pdjax

@@ -15,8 +15,8 @@ from probes import Corridor, Noise, Poisoned
 
 import pdjax
 from pdjax.cli import main
-from pdjax.jobs.held_out import split
-from pdjax.jobs.statistics import share_of_recorded
+from pdjax.jobs.judging.held_out import split
+from pdjax.jobs.reports.statistics import share_of_recorded
 from pdjax.policy.spaces import Box, Discrete
 
 ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum(), steps=7)

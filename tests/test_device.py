@@ -9,7 +9,7 @@ import pytest
 from conftest import DATA, QUICK
 
 import pdjax
-from pdjax.jobs.driver import initial_state, run_chunk
+from pdjax.jobs.execution.driver import initial_state, run_chunk
 
 pytestmark = pytest.mark.usefixtures("loose_broadcasting")
 

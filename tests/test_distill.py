@@ -11,7 +11,7 @@ from conftest import DATA, QUICK, ZOO, gymnasium_returns, needs_zoo
 from probes import Corridor, Noise, Poisoned
 
 import pdjax
-from pdjax.jobs import driver
+from pdjax.jobs.execution import driver
 from pdjax.policy.spaces import Box, Discrete
 
 pytestmark = pytest.mark.usefixtures("loose_broadcasting")

@@ -6,8 +6,8 @@ import pytest
 from probes import Noise, Poisoned
 
 import pdjax
-from pdjax.jobs import statistics
-from pdjax.jobs.validation import Validator
+from pdjax.jobs.judging.validation import Validator
+from pdjax.jobs.reports import statistics
 from pdjax.policy.spaces import Box
 
 # Each of five steps pays the action less 3, and noise that all policies share.

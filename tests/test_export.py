@@ -14,11 +14,11 @@ from probes import Noise
 import pdjax
 from pdjax import MLP
 from pdjax.cli import main
-from pdjax.formats import c_functions, int8, onnx_writer
-from pdjax.formats.int8_rounding import quantize
+from pdjax.formats.exports import c_functions, int8, onnx_writer
+from pdjax.formats.exports.int8_rounding import quantize
 from pdjax.jobs import export_check, export_tuning
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.progress import Progress
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.progress import Progress
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.spaces import Box, Discrete, Group

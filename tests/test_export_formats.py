@@ -12,10 +12,10 @@ from exportables import STRICT, c_actions, onnx_actions, random_policy
 
 import pdjax
 from pdjax import CNN, MLP
-from pdjax.formats import c_writer, int8, onnx_writer
-from pdjax.formats import steps as ir
 from pdjax.formats.descriptions import read_space, read_task
-from pdjax.formats.layout import pack
+from pdjax.formats.exports import c_writer, int8, onnx_writer, steps as ir
+from pdjax.formats.exports.layout import pack
+from pdjax.formats.exports.lowering import lower
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, dense_layers
 from pdjax.policy.spaces import Box, Discrete, Group
@@ -85,7 +85,7 @@ def test_exports_act_as_the_policy_does(name, tmp_path):
     flat = pack(exact.observation_space, obs)
     for rounded in (False, True):
         policy, grid = on_grid(exact) if rounded else (exact, {})
-        source, _, model = write_both(policy, ir.lower(policy, grid), tmp_path, f"p{rounded}")
+        source, _, model = write_both(policy, lower(policy, grid), tmp_path, f"p{rounded}")
         wanted = policy.act(obs)
         from_onnx = onnx_actions(model, flat if isinstance(obs, dict) else obs)
         from_c = c_actions(source, flat, wanted[0].size).reshape(wanted.shape)
@@ -114,7 +114,7 @@ def test_the_c_is_clean_under_sanitizers_whatever_the_input(tmp_path):
         policy, macro = case_policy(name), name.upper()
         write_both(
             policy,
-            ir.lower(policy, {} if name == "squashed" else on_grid(policy)[1]),
+            lower(policy, {} if name == "squashed" else on_grid(policy)[1]),
             tmp_path,
             name,
         )
@@ -140,7 +140,7 @@ def test_int8_sums_cannot_overflow_and_nan_is_not_hidden(used, tmp_path):
     policy = random_policy(MLP((), 4, use_bias=False), Box((3000,)))
     kernel = np.float32(np.arange(3000)[:, None] < used) * np.float32([[1, -1, 1, -1]])
     policy = policy.replace(params={"layer_0": {"kernel": kernel}})
-    source, *_ = write_both(policy, ir.lower(policy, int8.output_grid(policy.params)), tmp_path)
+    source, *_ = write_both(policy, lower(policy, int8.output_grid(policy.params)), tmp_path)
     assert ("sparse" in source.read_text()) == (used == 600)
     sizes = np.float32([[0], [1], [-1e30], [np.nan]])
     actions = c_actions(source, sizes.repeat(3000, 1), 4)
@@ -161,7 +161,7 @@ def test_a_layer_is_sparse_only_where_that_is_smaller(density, rounded, sparse, 
     policy = random_policy(MLP((), 32, use_bias=False), Box((48,)), density=density)
     grid = int8.output_grid(policy.params) if rounded else {}
     policy = policy.replace(params=int8.nearest(policy.params, grid))
-    steps = ir.lower(policy, grid)
+    steps = lower(policy, grid)
     full = 32 * (48 + 4) if rounded else 32 * 48 * 4
     stored = c_writer.write(policy, steps, tmp_path / "p.c")[1]
     assert stored < full if sparse else stored == full
@@ -173,7 +173,7 @@ def test_text_from_a_file_never_becomes_code_and_cpp_can_call_the_header(tmp_pat
     hostile = "*/ #error a ??/\n#error b\\\n/* \0 \u202e"
     seen = Group.of({hostile: Box((2,)), "a b": Box((1,)), "a-b": Discrete(3), "\u89d2": Box((3,))})
     policy = random_policy(MLP((), 1), seen).replace(task=Task(hostile, wrappers=(hostile,)))
-    source, header, model = write_both(policy, ir.lower(policy, {}), tmp_path)
+    source, header, model = write_both(policy, lower(policy, {}), tmp_path)
     offsets = dict(re.findall(r"#define POLICY_OBS_(\w+)_OFFSET (\d+)", header.read_text()))
     assert offsets == {"ERROR_A_ERROR_B": "0", "A_B": "2", "A_B_2": "3", "PART": "4"}
     (tmp_path / "main.cpp").write_text(

@@ -18,7 +18,8 @@ from conftest import DATA
 from fuzzing import doubling_tuple, unzipped, zipped
 
 import pdjax
-from pdjax.formats import descriptions, pickles
+from pdjax.formats import descriptions
+from pdjax.formats.sb3 import pickles
 from pdjax.policy.spaces import Box, Discrete, Group, Image
 
 AGENT = DATA / "sb3/ppo_normalized"

@@ -12,8 +12,8 @@ from probes import Noise
 
 import pdjax
 from pdjax.cli import main
-from pdjax.formats import onnx_parsing, onnx_policy
-from pdjax.formats.onnx_operators import OPERATORS
+from pdjax.formats.onnx import parsing as onnx_parsing, policy as onnx_policy
+from pdjax.formats.onnx.operators import OPERATORS
 from pdjax.jobs.pairing import paired
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import FeedForward

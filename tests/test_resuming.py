@@ -12,10 +12,10 @@ from probes import Corridor, Game, Noise
 
 import pdjax
 from pdjax.cli import main
-from pdjax.jobs import checkpoints
-from pdjax.jobs.driver import run_chunk
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.seeds import bits_of
+from pdjax.jobs.execution import checkpoints
+from pdjax.jobs.execution.driver import run_chunk
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.seeds import bits_of
 
 ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
 TEACHER = pdjax.from_function(lambda obs: obs[:2], ENV)

@@ -15,9 +15,9 @@ from pdjax.policy.spaces import Box, Discrete
 from pdjax.rl.dqn import next_q_value
 from pdjax.rl.exploration import epsilon_explorer, noisy_explorer
 from pdjax.rl.gasil import BestEpisodes, discriminator_loss, imitation_bonus
+from pdjax.rl.gumbel_td3 import hard_gumbel_softmax
 from pdjax.rl.on_policy import _minibatches, clipped_surrogate
 from pdjax.rl.sac import unit_log_density
-from pdjax.rl.td3 import hard_gumbel_softmax
 
 KEY = jax.random.key(0)
 LAST = jnp.array([False, False, True])

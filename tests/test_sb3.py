@@ -13,7 +13,7 @@ import pytest
 from conftest import DATA, ZOO, ZOO_INDEX, needs_zoo
 
 import pdjax
-from pdjax.formats import pickles
+from pdjax.formats.sb3 import pickles
 from pdjax.jobs.pairing import env_for
 
 AGENTS = DATA / "sb3"

@@ -8,7 +8,7 @@ from conftest import DATA
 from probes import Noise
 
 import pdjax
-from pdjax.formats.layout import pack
+from pdjax.formats.exports.layout import pack
 from pdjax.jobs.pairing import env_for
 from pdjax.policy.spaces import Box
 

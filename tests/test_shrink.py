@@ -7,8 +7,8 @@ from probes import Noise
 
 import pdjax
 from pdjax.cli import main
-from pdjax.jobs.mark import Mark
-from pdjax.jobs.validation import Returns
+from pdjax.jobs.judging.mark import Mark
+from pdjax.jobs.judging.validation import Returns
 from pdjax.policy.spaces import Box
 
 QUICK = {"first_stage_rounds": 8, "updates_per_round": 48, "batch_size": 64, "progress": False}

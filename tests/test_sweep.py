@@ -10,11 +10,11 @@ from probes import Corridor, Noise
 
 import pdjax
 from pdjax.cli import main
-from pdjax.jobs import memory
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.packs import Packs, Start, _varying
-from pdjax.jobs.statistics import interquartile_mean
-from pdjax.jobs.sweep_result import FailedRun
+from pdjax.jobs.execution import memory
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.packs import Packs, Start, _varying
+from pdjax.jobs.reports.statistics import interquartile_mean
+from pdjax.jobs.reports.sweep_result import FailedRun
 from pdjax.policy.networks import MLP, FeedForward
 
 ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())

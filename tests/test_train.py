@@ -11,8 +11,8 @@ from probes import Corridor, Noise
 
 import pdjax
 from pdjax.cli import main
-from pdjax.jobs import memory
-from pdjax.jobs.scoreboard import Scoreboard
+from pdjax.jobs.execution import memory
+from pdjax.jobs.judging.scoreboard import Scoreboard
 from pdjax.policy.spaces import Box, Discrete
 
 pytestmark = pytest.mark.usefixtures("loose_broadcasting")

@@ -14,7 +14,7 @@ from probes import Noise
 
 import pdjax
 from pdjax.cli import main
-from pdjax.formats.layout import pack
+from pdjax.formats.exports.layout import pack
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.normalizer import Normalizer

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 import tyro
 
 import pdjax
-from pdjax.cli.base import Command, LongCommand, Output, spare_name, writes
+from pdjax.cli.base import Command, LongCommand
+from pdjax.cli.outputs import Output, spare_name, writes
 from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Play, Shrink, Train
 from pdjax.cli.startup import start_jax
 from pdjax.cli.sweeps import Sweep

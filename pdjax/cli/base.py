@@ -1,21 +1,21 @@
 """The flags and steps that commands share."""
 
-import contextlib
 import dataclasses
-import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pdjax
+from pdjax.cli.outputs import Output, check_distinct, check_outputs, written
 from pdjax.errors import InputError, require_choice
 
 if TYPE_CHECKING:
     from pdjax.envs.base import Env
     from pdjax.policy.policy import Policy
 
-Output = tuple[str, dict[str, Any]]  # For people, and for scripts.
+
+DEMO, DEMO_TEAM = "demo", "demo-team"
 
 
 def json_object(flag: str, text: str, example: str) -> dict[str, Any]:
@@ -30,60 +30,6 @@ def config_options(text: str, config: Any) -> dict[str, Any]:
     for name in options:
         require_choice("option", name, [field.name for field in dataclasses.fields(config)])
     return options
-
-
-def check_distinct(outputs: Sequence[Path | None], inputs: Sequence[str]) -> None:
-    """Refuse outputs that cannot be written, or that would overwrite an input or each other."""
-    from pdjax.formats.files import check_writable
-
-    targets = [check_writable(path) for path in outputs if path is not None]
-    if len(set(targets)) < len(targets):
-        raise InputError("Two outputs have the same name. Give each its own.")
-    for source in inputs:
-        if Path(source).expanduser().resolve() in targets or _located(source) in targets:
-            raise InputError(f"The output would overwrite the input {source}. Choose another name.")
-
-
-def _located(source: str) -> Path | None:
-    """The policy file behind a folder, or behind a name without its extension."""
-    from pdjax.formats.loading import locate
-
-    with contextlib.suppress(InputError):  # Loading it will say what is wrong.
-        return None if source.startswith("hf://") else locate(source).resolve()
-    return None
-
-
-def check_outputs(out: Path | None, plot: Path | None, inputs: Sequence[str]) -> None:
-    if plot is not None:
-        from pdjax.jobs.plots import check_plot_path
-
-        check_plot_path(plot)
-    if out is not None and out.suffix.lower() in (".zip", ".onnx", ".c", ".pkl"):
-        raise InputError(f"--out writes safetensors, not {out.suffix}. End it in .safetensors.")
-    check_distinct([out, plot], inputs)
-
-
-def writes() -> bool:
-    from pdjax.jobs.devices import is_writer
-
-    return is_writer()
-
-
-def spare_name(path: Path) -> Path:
-    """For unfinished work, which must not replace a file that is there."""
-    spares = (path.with_stem(f"{path.stem}.interrupted{n or ''}") for n in itertools.count())
-    return next(x for x in itertools.chain([path], spares) if not x.expanduser().exists())
-
-
-def written(result: Any, trained: Any, out: Path | None, plot: Path | None) -> Output:
-    text, data = str(result), result.to_dict()
-    if out is not None and writes():
-        pdjax.save(trained, out)
-        data |= {"out": str(out), "file_bytes": out.expanduser().stat().st_size}
-        text += f"\nsaved    {out}, {data['file_bytes']:,} bytes"
-    if plot is not None and writes():
-        result.plot(plot)
-    return text, data
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -184,7 +130,7 @@ class PolicyCommand(Command):
     def _load(self, source: str) -> Any:
         normalizer: Any = False if self.normalizer == "none" else self.normalizer
         options: dict[str, Any] = {"frame_stack": self.frame_stack, "bounding": self.bounding}
-        demos = {"demo": pdjax.demo_teacher, "demo-team": pdjax.demo_team}
+        demos = {DEMO: pdjax.demo_teacher, DEMO_TEAM: pdjax.demo_team}
         policy = (
             demos[source]()
             if source in demos

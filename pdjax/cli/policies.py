@@ -3,17 +3,14 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import tyro
 
 import pdjax
+from pdjax.cli.base import PolicyCommand, TrainingCommand
+from pdjax.cli.outputs import Output, check_distinct
 from pdjax.errors import InputError
-
-if TYPE_CHECKING:
-    pass
-
-from pdjax.cli.base import Output, PolicyCommand, TrainingCommand, check_distinct
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -5,16 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import pdjax
-from pdjax.cli.base import (
-    LongCommand,
-    Output,
-    PolicyCommand,
-    check_distinct,
-    check_outputs,
-    json_object,
-    spare_name,
-    writes,
-)
+from pdjax.cli.base import LongCommand, PolicyCommand, json_object
+from pdjax.cli.outputs import Output, check_distinct, check_outputs, spare_name, writes
 from pdjax.errors import InputError, Interrupted, require_count
 
 
@@ -42,8 +34,8 @@ class Sweep(LongCommand, PolicyCommand):
     """A new or empty folder for the policies, which are numbered like the table's rows, from 0."""
 
     def run(self) -> Output:
+        from pdjax.jobs.reports.sweep_result import check_table_path
         from pdjax.jobs.sweep import MOST_RUNS
-        from pdjax.jobs.sweep_result import check_table_path
 
         if bool(self.teacher) == (self.algorithm is not None):
             raise InputError("Give either --teacher or --algorithm.")

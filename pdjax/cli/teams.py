@@ -6,10 +6,9 @@ from typing import Any
 import tyro
 
 import pdjax
-from pdjax.cli.base import LongCommand, Output, check_outputs, json_object, written
+from pdjax.cli.base import DEMO, DEMO_TEAM, LongCommand, json_object
+from pdjax.cli.outputs import Output, check_outputs, written
 from pdjax.errors import InputError
-
-_DEMO, _DEMO_TEAM = "demo", "demo-team"
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -36,7 +35,7 @@ class _TeamJob(_Job):
 def _team(source: str | None) -> "pdjax.Team":
     from pdjax.jobs.team_pairing import as_team
 
-    return pdjax.demo_team() if source == _DEMO_TEAM else as_team({} if source is None else source)
+    return pdjax.demo_team() if source == DEMO_TEAM else as_team({} if source is None else source)
 
 
 def _by_agent(flag: str, values: tuple[str, ...]) -> Any:
@@ -77,7 +76,7 @@ class TrainTeam(_TeamJob):
         init = _team(self.init)
         if self.worker is not None:
             worker = (
-                pdjax.demo_team().worker if self.worker == _DEMO else as_policies(self.worker)[0]
+                pdjax.demo_team().worker if self.worker == DEMO else as_policies(self.worker)[0]
             )
             init = pdjax.Team(init.members, worker)
         result = pdjax.train_team(
@@ -146,7 +145,7 @@ class MetaLearn(_Job):
     def run(self) -> Output:
         keywords = self._keywords(pdjax.MAMLConfig, list(self.datasets))
         agents: Any = {path: path for path in self.datasets}
-        if self.datasets == (_DEMO,):
+        if self.datasets == (DEMO,):
             agents = pdjax.drifting_agents(points=self.points, seed=self.seed)
         keywords.setdefault("method", self.method)
         result = pdjax.meta_learn(agents, points=self.points, **keywords)

@@ -96,6 +96,11 @@ class Dataset:
         except InputError as error:
             raise InputError(f"The dataset does not fit {env}: {error}") from None
 
+    def flat(self) -> tuple[np.ndarray, np.ndarray]:
+        """Observations and actions, as rows of floats."""
+        inputs = np.asarray(self.observation_space.flatten(self.observations))
+        return inputs, np.asarray(self.actions, np.float32).reshape(len(self), -1)
+
     def take(self, rows: np.ndarray | slice) -> Self:
         taken: Self = jax.tree.map(lambda values: values[rows], self)
         return taken

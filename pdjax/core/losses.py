@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
+from pdjax.policy.heads import gaussian_log_density
+
 __all__ = [
     "cross_entropy",
     "gaussian_kl",
@@ -38,8 +40,7 @@ def gaussian_nll(mean: Array, log_std: Array, action: Array, *, min_std: float =
     """
     chex.assert_equal_shape([mean, log_std, action])
     log_std = jnp.maximum(log_std, jnp.log(min_std))
-    score = (stop_gradient(action) - mean) * jnp.exp(-log_std)
-    return (0.5 * score**2 + log_std + 0.5 * jnp.log(2 * jnp.pi)).sum(-1)
+    return -gaussian_log_density(mean, log_std, stop_gradient(action))
 
 
 def _gaussian_kl(mean_p: Array, log_std_p: Array, mean_q: Array, log_std_q: Array) -> Array:

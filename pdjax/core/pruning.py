@@ -11,6 +11,11 @@ from pdjax.policy.networks import ACTIVATIONS, MLP, FeedForward, Params, dense_l
 from pdjax.policy.policy import Policy
 
 
+def marked_as_pruned(policy: Policy) -> Policy:
+    assert policy.built_in is not None
+    return policy.replace(network=FeedForward(policy.built_in.clone(pruned=True)))
+
+
 def sparing_pruned(policy: Policy, params: Params, rate: Any) -> Any:
     """`rate`, a number or one for each part of `params`, made zero for each pruned weight."""
     if not policy.is_pruned:

@@ -9,7 +9,8 @@ from jax import Array
 
 from pdjax.core.sensors import empty_delay_line, sense
 from pdjax.core.sharding import spread
-from pdjax.envs.base import Env, EnvState, Step, in_any_run, only, select
+from pdjax.envs.base import Env, EnvState, Step
+from pdjax.envs.masks import in_any_run, only, select
 from pdjax.envs.team_env import TeamEnv
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy

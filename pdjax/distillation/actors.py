@@ -11,7 +11,7 @@ from pdjax.core.config import Config
 from pdjax.core.linalg import eigh
 from pdjax.core.rollout import Actor, Given, policy_actor
 from pdjax.distillation.config import SupervisedConfig
-from pdjax.envs.base import select
+from pdjax.envs.masks import select
 from pdjax.errors import InputError
 from pdjax.policy.heads import Prediction, epsilon_greedy
 from pdjax.policy.networks import Memory

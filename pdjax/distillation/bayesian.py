@@ -10,22 +10,24 @@ from jax import Array
 
 from pdjax.core.algorithm import Algorithm
 from pdjax.core.dataset import Dataset
+from pdjax.core.pruning import marked_as_pruned
 from pdjax.core.rollout import Actor
 from pdjax.distillation import actors
 from pdjax.distillation.config import BPDConfig
 from pdjax.distillation.variational import VariationalMLP
-from pdjax.envs.base import Env, finite_rows, select
+from pdjax.envs.base import Env
+from pdjax.envs.masks import finite_rows, select
 from pdjax.errors import InputError
-from pdjax.policy.networks import FeedForward, Memory
+from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Observation, Shape
 from pdjax.policy.wrap import HasSpaces
+from pdjax.rl.actor_critic import Choice, Training, Value, actor_critic, deterministic_actor
 from pdjax.rl.experience import action_features
 from pdjax.rl.exploration import Explorer
-from pdjax.rl.networks import Networks, built_in
+from pdjax.rl.networks import Networks
 from pdjax.rl.off_policy import Agent, Context, Rule, Transitions, off_policy
 from pdjax.rl.offline import offline
-from pdjax.rl.td3 import Choice, Training, Value, actor_critic, deterministic_actor
 
 _TEACHERS_SHARE = 0.05  # Of a live run, before the student takes the controls.
 
@@ -97,9 +99,7 @@ def _rule(spaces: HasSpaces, config: BPDConfig, networks: Networks) -> Rule:
 
     def init(key: Array) -> tuple[Policy, Agent]:
         policy, agent = rule.init(key)
-        module = built_in(policy)
-        assert module is not None
-        return policy.replace(network=FeedForward(module.clone(pruned=True))), agent
+        return marked_as_pruned(policy), agent
 
     return rule._replace(init=init)
 

@@ -15,7 +15,7 @@ from pdjax.errors import (
 from pdjax.policy.networks import Convolution
 from pdjax.policy.recurrent import GATES, Cell
 from pdjax.policy.view import Sensors
-from pdjax.rl.config import PPOConfig, TD3Config
+from pdjax.rl.config import DeterministicConfig, OnPolicyConfig
 
 ACTORS = ("student", "teacher", "dagger", "dart")
 VARIANTS = ("ppd", "kickstart", "n_distill", "entropy", "expected_entropy", "teacher_value")
@@ -109,7 +109,7 @@ class MultiTaskConfig(SupervisedConfig):
                 raise InputError(f"A student of several tasks cannot have {name}. Leave it out.")
 
 
-class GuidedConfig(PPOConfig):
+class GuidedConfig(OnPolicyConfig):
     """PPO with a teacher, whose weight falls linearly over `guided_samples`."""
 
     variant: str = static("ppd")
@@ -132,7 +132,7 @@ class GuidedConfig(PPOConfig):
         require_flag("reverse", self.reverse)
 
 
-class BPDConfig(TD3Config):
+class BPDConfig(DeterministicConfig):
     """The actor minimises its squared error, less `value_weight` Q / mean |Q|, plus a KL penalty.
 
     A round makes `updates_per_round` updates; with a live teacher it first collects samples.

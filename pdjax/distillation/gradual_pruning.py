@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
-from pdjax.core.pruning import pruned_to
+from pdjax.core.pruning import marked_as_pruned, pruned_to
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.fitting import Place
 from pdjax.distillation.supervised import Lessons, SupervisedState
 from pdjax.envs.base import Env
-from pdjax.policy.networks import FeedForward, Params
+from pdjax.policy.networks import Params
 from pdjax.policy.policy import Policy
 
 _FIRST_CUT, _LAST_CUT = 0.1, 0.7  # As shares of a plan's rounds.
@@ -43,9 +43,7 @@ def gradual_pruning(teachers: Sequence[Policy], env: Env, config: SupervisedConf
 
     def init(key: Array) -> PruningState:
         state = lessons.start(key)
-        assert isinstance(state.policy.network, FeedForward)
-        network = FeedForward(state.policy.network.module.clone(pruned=True))
-        state = state._replace(policy=state.policy.replace(network=network))
+        state = state._replace(policy=marked_as_pruned(state.policy))
         return PruningState(state, Plan(*jnp.zeros(4, jnp.int32)))
 
     def importance(key: Array, state: SupervisedState) -> Params:

@@ -15,7 +15,8 @@ from pdjax.distillation import actors
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.fitting import Fitter, Place, Row
 from pdjax.distillation.objectives import SHARPNESS, score_gap
-from pdjax.envs.base import Env, finite_rows
+from pdjax.envs.base import Env
+from pdjax.envs.masks import finite_rows
 from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
 from pdjax.policy.recurrent import Recurrent

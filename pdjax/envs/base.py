@@ -3,15 +3,14 @@
 import abc
 import copy
 import dataclasses
-import functools
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_batching import custom_vmap
 
+from pdjax.envs.masks import finite_rows, in_any_run, only, select
 from pdjax.errors import InputError, require_count
 from pdjax.policy.spaces import ActionSpace, Box, Observation, Space
 from pdjax.policy.task import TIME_FEATURE, Task
@@ -51,34 +50,6 @@ class Outcome(NamedTuple):
     truncated: Array | bool = False
 
 
-def select(mask: Array, chosen: Any, other: Any) -> Any:
-    """Of two like pytrees: `chosen` where a mask over their leading axes holds, else `other`."""
-    return jax.tree.map(
-        lambda a, b: jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b),
-        chosen,
-        other,
-    )
-
-
-def only(mask: Array, tree: Any) -> Any:
-    """`tree`, with zeros where a mask over its leading axes does not hold."""
-    return select(mask, tree, jax.tree.map(jnp.zeros_like, tree))
-
-
-@custom_vmap
-def in_any_run(mask: Array) -> Array:
-    """`mask.any()`, over the runs of a `vmap` too, so that a `cond` on it can still skip."""
-    return mask.any()
-
-
-in_any_run.def_vmap(lambda size, batched, mask: (in_any_run(mask), False))
-
-
-def finite_rows(tree: Any) -> Array:
-    rows = (jnp.isfinite(x).all(tuple(range(1, x.ndim))) for x in jax.tree.leaves(tree))
-    return functools.reduce(jnp.logical_and, rows)
-
-
 def _strongly_typed(tree: Any) -> Any:
     """Engines mix Python scalars into their state, whose weak types would force a retrace."""
     return jax.tree.map(lambda x: jax.lax.convert_element_type(x, x.dtype), tree)
@@ -102,6 +73,7 @@ class Env(abc.ABC):
     skips_inactive = False  # Whether a part-filled batch of them is cheaper than a full one.
     steps_are_slow = False  # Whether one costs about as much as a gradient update.
     on_the_host = False  # Whether its steps are callbacks.
+    pure = True  # Whether an `EnvState` is all of its state, so it can be batched and saved.
     by_name = False  # Whether its task, engine and wrappers say all that it does.
     frames_per_second = 30.0
     time_feature = False

@@ -7,24 +7,23 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
-import mujoco
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from pdjax.errors import InputError, suggest
+from pdjax.errors import InputError, missing_extra, require_extra, suggest
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Space
 
 
 def find_spec(env_id: str) -> EnvSpec:
     """The registered task, in any letter case. As in Gymnasium, `module:Id` imports first."""
     module, _, name = env_id.rpartition(":")
-    bullet = not module and "bulletenv" in name.lower()
-    if module or bullet:
+    if module:
         try:
-            importlib.import_module("pybullet_envs_gymnasium" if bullet else module)
+            importlib.import_module(module)
         except ImportError as error:
-            fix = 'Run pip install ".[bullet]" in a clone of pdjax' if bullet else "Install it"
-            raise InputError(f"{name} needs a package that is missing ({error}). {fix}.") from None
+            raise InputError(f"{name} needs a missing package ({error}). Install it.") from None
+    elif "bulletenv" in name.lower():
+        require_extra("bullet", "pybullet_envs_gymnasium")
     # Retired versions stay registered, with an entry point that only raises.
     specs = {
         key: spec
@@ -40,6 +39,8 @@ def find_spec(env_id: str) -> EnvSpec:
 @contextlib.contextmanager
 def without_mujoco_log() -> Iterator[None]:
     """MuJoCo remarks on standard model files, on the console and in a file that it creates."""
+    import mujoco
+
     previous = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(lambda message: None)
     try:
@@ -49,21 +50,20 @@ def without_mujoco_log() -> Iterator[None]:
 
 
 def build(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+    quiet = without_mujoco_log if "mujoco" in str(spec.entry_point) else contextlib.nullcontext
     try:
-        with without_mujoco_log(), warnings.catch_warnings():
+        with quiet(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
             env = gym.make(spec, **{"disable_env_checker": True, **kwargs})
-        if kwargs.keys() - {
-            "max_episode_steps",
-            "render_mode",
-        }:  # Values are not read until a step.
+        # A task does not read its own values until a step.
+        if kwargs.keys() - {"max_episode_steps", "render_mode"}:
             env.reset(seed=0)
             env.step(env.action_space.sample())
         return env
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        box2d = "box2d" in str(spec.entry_point)
-        fix = 'Run pip install ".[box2d]" in a clone of pdjax.' if box2d else f"{error}"
-        raise InputError(f"{spec.id} needs a package that is missing. {fix}") from None
+        if "box2d" in str(spec.entry_point):
+            raise missing_extra("box2d", "Box2D") from None
+        raise InputError(f"{spec.id} needs a package that is missing. {error}") from None
     except (TypeError, ValueError, OSError, AssertionError, gym.error.Error) as error:
         cause = str(error).split(" was raised from the environment creator")[0]
         raise InputError(f"{spec.id} cannot be built with {kwargs}: {cause}.") from None

@@ -13,7 +13,8 @@ from pdjax.envs.postponed import postponed
 from pdjax.errors import InputError, require_choice
 from pdjax.policy.spaces import Box, Discrete, Observation, observation_space_like
 
-with postponed("matplotlib.pyplot", "seaborn"):  # They take most of the time of gymnax's import.
+# Its drawing libraries take most of the time of gymnax's import.
+with postponed("matplotlib.animation", "matplotlib.colors", "matplotlib.pyplot", "seaborn"):
     import gymnax
     from gymnax.environments import spaces
     from gymnax.environments.environment import Environment

@@ -34,6 +34,7 @@ class HostEnv(Env):
     engine = "gymnasium"
     episode_batch = 20
     skips_inactive = on_the_host = True
+    pure = False
 
     def __init__(self, factory: Factory, video_factory: Factory | None = None) -> None:
         self._factory, self._video_factory = factory, video_factory

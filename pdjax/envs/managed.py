@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.envs.base import EnvState, Outcome, select
+from pdjax.envs.base import EnvState, Outcome
+from pdjax.envs.masks import select
 from pdjax.envs.particle_tasks import PLANE, ParticleTeam, Reach
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError

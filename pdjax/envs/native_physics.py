@@ -94,9 +94,8 @@ class NativePhysics:
         batch.ctrl = rows[:, self._width : -1].view(np.float32)
         batch.step(active, self._frame_skip)
         packed = self._pack(batch)
-        if (
-            "cfrc_ext" in self._shapes
-        ):  # mj_step leaves it out, and a sensor would be a stage early.
+        # mj_step leaves it out, and a sensor would be a stage early.
+        if "cfrc_ext" in self._shapes:
             forces = packed.view(np.float32)[:, self._columns["cfrc_ext"]]
             for row in np.flatnonzero(active):
                 batch.get_data(row, self._scratch)

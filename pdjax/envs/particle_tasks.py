@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.envs.base import Env, EnvState, Outcome, select
+from pdjax.envs.base import Env, EnvState, Outcome
+from pdjax.envs.masks import select
 from pdjax.envs.particles import Disc, Motion, World, uniform_places
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import require_count

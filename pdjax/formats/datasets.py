@@ -1,6 +1,5 @@
 """Datasets on disk: NumPy's .npz, which pdjax also writes, and Minari's."""
 
-import dataclasses
 import io
 import json
 import math
@@ -47,9 +46,7 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
     description = {
         "version": FORMAT_VERSION,
         "fields": list(dataset.fields),
-        "observation_space": descriptions.describe_space(dataset.observation_space),
-        "action_space": descriptions.describe_space(dataset.action_space),
-        "task": dataset.task and dataclasses.asdict(dataset.task),
+        **descriptions.describe_spaces(dataset),
     }
     arrays: dict[str, Any] = {
         "/".join(map(str, keys)): array

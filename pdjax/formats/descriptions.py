@@ -1,6 +1,7 @@
 """Spaces, tasks and versions as JSON, for each kind of file that pdjax writes."""
 
 import collections
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pdjax.errors import InputError, require_choice, require_count
 from pdjax.formats.limits import checked_shape, read_json, require_small_space
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Image, Space
 from pdjax.policy.task import Task
+from pdjax.policy.wrap import HasSpaces
 
 METADATA_KEY = "pdjax"
 
@@ -16,11 +18,21 @@ METADATA_KEY = "pdjax"
 def require_version(found: Any, newest: int) -> None:
     require_count("its format version", found)
     if found > newest:
-        raise InputError(needs_upgrade(found, newest))
+        raise InputError(
+            f"it has format version {found}, and this pdjax reads up to {newest}. Upgrade pdjax."
+        )
 
 
-def needs_upgrade(found: object, known: int) -> str:
-    return f"it has format version {found}, and this pdjax reads up to {known}. Upgrade pdjax."
+def describe_task(task: Task | None) -> dict[str, Any] | None:
+    return None if task is None else dataclasses.asdict(task)
+
+
+def describe_spaces(owner: HasSpaces) -> dict[str, Any]:
+    return {
+        "observation_space": describe_space(owner.observation_space),
+        "action_space": describe_space(owner.action_space),
+        "task": describe_task(owner.task),
+    }
 
 
 def describe_space(space: Space) -> dict[str, Any]:

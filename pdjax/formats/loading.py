@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pdjax.errors import InputError, require_choice
-from pdjax.formats import brax_checkpoint, native_reading, sb3, sb3_archive, zipped_folders
+from pdjax.formats import brax_checkpoint, native_reading, zipped_folders
 from pdjax.formats.files import (
     PathLike,
     explaining_failure,
@@ -14,6 +14,8 @@ from pdjax.formats.files import (
     read_start,
     with_optional_suffix,
 )
+from pdjax.formats.sb3 import reading as sb3_reading
+from pdjax.formats.sb3.archive import is_unpacked
 from pdjax.policy.heads import Bounding
 
 _ZIP = b"PK\3\4"
@@ -63,18 +65,18 @@ def _read(
     frame_stack: int | None,
     bounding: Bounding | None,
 ) -> Any:
-    if sb3_archive.is_unpacked(path):
-        return sb3.read(path, normalizer, frame_stack)
+    if is_unpacked(path):
+        return sb3_reading.read(path, normalizer, frame_stack)
     if path.is_dir():
         return brax_checkpoint.read(path)
     start = read_start(path, 64)
     # ONNX starts with its version's tag. A safetensors length can too, but ends in zeros.
     if start.startswith(b"\x08") and any(start[4:8]):
-        from pdjax.formats import onnx_import  # Slow to import.
+        from pdjax.formats.onnx import reading as onnx_reading  # Slow to import.
 
-        return onnx_import.read(path, normalizer, bounding)
+        return onnx_reading.read(path, normalizer, bounding)
     if start.startswith(_ZIP):
-        return sb3.read(path, normalizer, frame_stack)
+        return sb3_reading.read(path, normalizer, frame_stack)
     if start[8:9] == b"{":
         return native_reading.read(path)
     raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
@@ -94,13 +96,13 @@ def _policy_in(folder: Path) -> Path:
     if checkpoint := brax_checkpoint.find(folder):
         return checkpoint
     files = [x for x in files_in(folder, ".zip", ".safetensors") if x.stem != "train_eval_metrics"]
-    if not files and sb3_archive.is_unpacked(folder):
+    if not files and is_unpacked(folder):
         return folder
     files = files or files_in(folder, ".onnx")  # Beside those, it is only their export.
     if len(files) == 1:
         return files[0]
     inner = [x for x in folder.iterdir() if x.is_dir() and not x.name.startswith((".", "__MACOSX"))]
-    inner = [x for x in inner if sb3_archive.is_unpacked(x)] or inner
+    inner = [x for x in inner if is_unpacked(x)] or inner
     if not files and len(inner) == 1 and not inner[0].is_symlink():  # As unpacking leaves it.
         return _policy_in(inner[0])
     found = ", ".join(file.name for file in files) or "no policy file"

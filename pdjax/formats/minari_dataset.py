@@ -9,7 +9,7 @@ import numpy as np
 
 from pdjax.core.dataset import Dataset
 from pdjax.envs import gymnasium_tasks
-from pdjax.errors import InputError
+from pdjax.errors import InputError, require_extra
 from pdjax.policy.task import Task
 
 _PREFIX = "minari:"
@@ -29,12 +29,10 @@ def _data_folder(folder: Path) -> Path | None:
 
 
 def find(source: str) -> Any:
-    try:
-        from minari import MinariDataset
-        from minari.dataset.minari_storage import MinariStorage
-        from minari.storage.datasets_root_dir import get_dataset_path
-    except ImportError:
-        raise InputError('it needs minari. Run: pip install "pdjax[minari]"') from None
+    minari = require_extra("minari", "minari")
+    from minari.dataset.minari_storage import MinariStorage
+    from minari.storage.datasets_root_dir import get_dataset_path
+
     name = source.removeprefix(_PREFIX)
     folder = _data_folder(Path(source) if name == source else get_dataset_path(name))
     if folder is None:
@@ -44,7 +42,7 @@ def find(source: str) -> Any:
             "it does not record its spaces, so minari would run the code that it names. If you "
             "trust it, open it with minari and pass that object."
         )
-    return MinariDataset(folder)
+    return minari.MinariDataset(folder)
 
 
 def convert(source: Any, max_bytes: int) -> Dataset:

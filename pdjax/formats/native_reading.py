@@ -22,7 +22,14 @@ from pdjax.formats.descriptions import (
     require_version,
 )
 from pdjax.formats.limits import MAX_SPACE_SIZE, read_json, require_within
-from pdjax.formats.native import FORMAT_VERSION, KEPT, MAX_PACKED, NETWORKS, Saved, network_fields
+from pdjax.formats.native_writing import (
+    FORMAT_VERSION,
+    KEPT,
+    MAX_PACKED,
+    NETWORKS,
+    Saved,
+    network_fields,
+)
 from pdjax.policy.encoders import Encoders
 from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.multi_task import TASK_INPUT, MultiTaskPolicy

@@ -12,10 +12,10 @@ from pdjax.core.rollout import Actor, RolloutState, Trajectory, policy_actor, un
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, TrainingError, require_between, require_count
 from pdjax.formats.datasets import MAX_BYTES
-from pdjax.jobs.episodes import episode_keys
-from pdjax.jobs.executor import Executor
+from pdjax.jobs.execution.episodes import episode_keys
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.seeds import Stream, stream_key
 from pdjax.jobs.pairing import PolicyLike, paired
-from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.policy.heads import epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy

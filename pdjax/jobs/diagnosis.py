@@ -14,10 +14,10 @@ from pdjax.distillation.actors import collecting_actor, no_dart_noise
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.supervised import supervised_distillation
 from pdjax.envs.base import Env
-from pdjax.jobs.driver import Driver
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.results import Diagnosis
-from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.execution.driver import Driver
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.seeds import Stream, stream_key
+from pdjax.jobs.reports.results import Diagnosis
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box
 
@@ -96,7 +96,7 @@ def _briefly_trained(
     driver = Driver(
         jax.tree_util.Partial(supervised_distillation, teachers, env, config), seed, executor
     )
-    driver.saved = False  # A checkpoint has to hold the state of the run that is being diagnosed.
+    executor.saving = False  # A checkpoint has to hold the state of the run being diagnosed.
     for _ in driver.run(_LARGER_ROUNDS):
         pass
     driver.release(env)

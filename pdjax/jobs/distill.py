@@ -25,16 +25,18 @@ from pdjax.distillation.supervised import supervised_distillation
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, require_choice
 from pdjax.formats.datasets import load_dataset, names_dataset
-from pdjax.jobs import diagnosis, held_out, judges
-from pdjax.jobs.distill_tasks import MultiTaskResult, distill_tasks
-from pdjax.jobs.driver import Recipe
+from pdjax.jobs import diagnosis
+from pdjax.jobs.distill_tasks import distill_tasks
 from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
-from pdjax.jobs.job import current_executor, long_job
-from pdjax.jobs.memory import check_fits
+from pdjax.jobs.execution.driver import Recipe
+from pdjax.jobs.execution.job import current_executor, long_job
+from pdjax.jobs.execution.memory import check_fits
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.judging import held_out, judges
 from pdjax.jobs.pairing import PolicyLike, env_for, paired
-from pdjax.jobs.progress import Progress
 from pdjax.jobs.recorded import measure_against_dataset
-from pdjax.jobs.results import DistillResult, Pruning
+from pdjax.jobs.reports.multi_task_result import MultiTaskResult
+from pdjax.jobs.reports.results import DistillResult, Pruning
 from pdjax.jobs.run import Callback, Run
 from pdjax.jobs.train import learn_in_stages
 from pdjax.policy.heads import Head
@@ -127,17 +129,9 @@ def distill(
             shown.show("diagnosing")
             store = run.driver.state.store
             found = diagnosis.diagnose(student, teachers, env, config, store, seed, executor)
-    whole_job = dataclasses.replace(
-        comparison,
-        compile_seconds=executor.compile_seconds,
-        run_seconds=executor.run_seconds,
-        notes=(*comparison.notes, *run.notes()),
-    )
     return DistillResult(
-        **vars(whole_job),
+        **run.result_fields(comparison),
         policy=student,
-        state=run.driver.state,
-        log=tuple(run.log),
         loss=loss,
         stop_reason=stop_reason,
         training_engine="a dataset" if parts else env.engine,

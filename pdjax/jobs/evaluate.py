@@ -9,14 +9,14 @@ import numpy as np
 
 from pdjax.envs.base import Env
 from pdjax.errors import require_count
-from pdjax.formats.onnx_policy import assumed
-from pdjax.jobs import statistics
-from pdjax.jobs.episodes import RANDOM, play_episodes
-from pdjax.jobs.executor import Executor
+from pdjax.formats.onnx.policy import assumed
+from pdjax.jobs.execution.episodes import RANDOM, play_episodes
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.execution.seeds import Stream, stream_key
 from pdjax.jobs.pairing import PolicyLike, as_policies, paired
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import Comparison, Evaluation
-from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.reports import statistics
+from pdjax.jobs.reports.results import Comparison, Evaluation
 from pdjax.policy.policy import Policy
 
 MAX_EPISODES = 1_000_000
@@ -124,14 +124,12 @@ def measure(
     for task in dict.fromkeys(players[i].task for i in indices if i != RANDOM):
         if task and env.task and task.differs_from(env.task):
             notes.append(f"The {role} was trained on {task}.")
-    return Evaluation(
-        env=str(env),
+    return Evaluation.of(
+        returns,
+        lengths[0] if len(played) == 1 else lengths.mean(0),
+        str(env),
         engine=env.engine,
         notes=tuple(notes),
-        returns=returns,
-        lengths=lengths[0] if len(played) == 1 else lengths.mean(0),
-        mean=float(returns.mean()),
-        interval=statistics.mean_interval(returns),
         num_params=sum(players[i].num_params for i in indices if i != RANDOM) // len(indices),
         faulty_episodes=faulty,
         compile_seconds=executor.compile_seconds - compiling,

@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pdjax.errors import InputError, require_choice, require_flag
-from pdjax.formats import c_writer, runtimes
-from pdjax.formats.c_text import identifier
+from pdjax.formats.exports import c_writer, runtimes
+from pdjax.formats.exports.c_text import identifier
+from pdjax.formats.exports.int8 import Grid
+from pdjax.formats.exports.int8_rounding import quantize
+from pdjax.formats.exports.layout import memory_size, pack, seen_places
+from pdjax.formats.exports.lowering import lower, require_exportable
 from pdjax.formats.files import PathLike, check_writable, replacing
-from pdjax.formats.int8 import Grid
-from pdjax.formats.int8_rounding import quantize
-from pdjax.formats.layout import memory_size, pack, seen_places
 from pdjax.formats.loading import locate
-from pdjax.formats.steps import lower, require_exportable
 from pdjax.jobs import export_check
 from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.export_result import ExportResult
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.progress import Progress
 from pdjax.jobs.export_tuning import recover
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
-from pdjax.jobs.progress import Progress
+from pdjax.jobs.reports.export_result import ExportResult
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.policy import Policy
 
@@ -146,7 +146,7 @@ def _build(policy: Policy, grid: Grid, path: Path, obs: np.ndarray, memory: np.n
     """The files' contents, and their answers if they can be run here."""
     steps = lower(policy, grid)
     if path.suffix.lower() == ".onnx":
-        from pdjax.formats import onnx_writer
+        from pdjax.formats.exports import onnx_writer
 
         model, weight_bytes = onnx_writer.write(policy, steps)
         return _Built(

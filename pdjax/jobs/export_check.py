@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from pdjax.core.rollout import Given, rollout, rows
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.seeds import Stream, stream_key
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.seeds import Stream, stream_key
 from pdjax.policy.heads import Prediction
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy

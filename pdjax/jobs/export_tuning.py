@@ -10,13 +10,14 @@ from pdjax.core import losses
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.supervised import supervised_distillation
 from pdjax.envs.base import Env
-from pdjax.formats import int8
-from pdjax.jobs.driver import Driver
-from pdjax.jobs.episodes import RANDOM
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.judges import Court
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.validation import MOST_EPISODES
+from pdjax.formats.exports import int8
+from pdjax.jobs.execution.driver import Driver
+from pdjax.jobs.execution.episodes import RANDOM
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.judging.judges import Court
+from pdjax.jobs.judging.validation import MOST_EPISODES
+from pdjax.jobs.reports.statistics import standard_error
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.policy import Policy
@@ -45,7 +46,7 @@ def recover(
     progress.show("validating int8")
     plain, wanted = (returns((rounded, policy), player) for player in (0, 1))
     lost = (wanted - plain).mean()
-    if lost <= (wanted - plain).std() / len(plain) ** 0.5:  # No more than chance would give.
+    if lost <= standard_error(wanted - plain):  # No more than chance would give.
         return rounded, None
     lead = (wanted - returns((rounded, policy), RANDOM)).mean()
     if lead <= 0 or lost <= _TOLERANCE * lead:

@@ -1,9 +1,7 @@
 """`meta_learn`: learn to predict agents whose behaviour drifts, and score it online."""
 
-import dataclasses
-import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,54 +9,12 @@ import numpy as np
 from pdjax.core.dataset import Dataset
 from pdjax.errors import InputError, require_count
 from pdjax.formats.datasets import load_dataset
-from pdjax.formats.files import PathLike
-from pdjax.jobs.job import current_executor, long_job
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import Report
-from pdjax.jobs.seeds import require_seed
-from pdjax.policy.policy import Policy
+from pdjax.jobs.execution.job import current_executor, long_job
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.reports.meta_result import MetaResult
 from pdjax.policy.spaces import Box
 from pdjax.teaching.config import MAMLConfig
-from pdjax.teaching.maml import Tasks, adapt, maml
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_MOST_POINTS = 10**8  # Of a made-up drift.
-
-
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class MetaResult(Report):
-    """`errors` holds the mean squared error on each next task, for the method and its rivals."""
-
-    policy: Policy  # Where adaptation starts.
-    config: MAMLConfig
-    errors: dict[str, np.ndarray]
-
-    @property
-    def error(self) -> dict[str, float]:
-        """Over the later half of the tasks."""
-        return {name: float(x[len(x) // 2 :].mean()) for name, x in self.errors.items()}
-
-    def adapt(self, recent: Any) -> Policy:
-        """A model of what an agent will do next, from a dataset of what it did last."""
-        steps = load_dataset(recent).for_task(self.policy)
-        adapted: Policy = jax.jit(adapt)(self.policy, *_flat(steps), self.config)
-        return adapted
-
-    def plot(self, path: PathLike | None = None) -> "Figure":
-        """Each next-task error, also written to `path` if there is one."""
-        from pdjax.jobs.plots import error_curves
-
-        return error_curves(self.env, self.errors, path)
-
-    def _figures(self) -> dict[str, Any]:
-        figures = {k: x for k, x in vars(self).items() if k not in ("policy", "config")}
-        return figures | {"error": self.error}
-
-    def _lines(self) -> list[str]:
-        heading = "error    mean square on the next task, over the later half of the tasks"
-        return [heading, *(f"{name:<8} {value:.3g}" for name, value in self.error.items())]
+from pdjax.teaching.maml import Tasks, maml
 
 
 @long_job
@@ -108,25 +64,6 @@ def meta_learn(
     )
 
 
-def drifting_agents(tasks: int = 100, points: int = 200, seed: int = 0) -> dict[str, Dataset]:
-    """Two made-up agents. An action is a normal density at the observation, and its mean drifts.
-
-    The means move by 0.1 a task and turn back at -8 and 8, so that they stay among the inputs.
-    """
-    require_count("points", points, most=_MOST_POINTS)
-    require_count("tasks", tasks, most=_MOST_POINTS // points)
-    require_seed(seed)
-    rng, agents = np.random.default_rng(seed), {}
-    for name, start, std in (("agent_0", -6, 2), ("agent_1", 0, 1)):
-        mean = 8 - np.abs((start + 0.1 * np.arange(tasks)[:, None] + 8) % 32 - 16)
-        x = rng.uniform(-10, 10, (tasks, points))
-        y = np.exp(-0.5 * np.square((x - mean) / std)) / (std * math.sqrt(2 * math.pi))
-        agents[name] = Dataset(
-            x.reshape(-1, 1), y.reshape(-1, 1), action_space=Box.between(0, 1, (1,))
-        )
-    return agents
-
-
 def _tasks(agents: Mapping[str, Any], points: int) -> Tasks:
     require_count("points", points, least=2)
     if not isinstance(agents, Mapping) or not agents:
@@ -141,7 +78,7 @@ def _tasks(agents: Mapping[str, Any], points: int) -> Tasks:
             raise InputError(f"Some steps of {name} do not have the spaces of {first}, {example}.")
     if not isinstance(example.action_space, Box):
         raise InputError(f"meta_learn predicts real actions, but {first} has {spaces[1]}.")
-    flat = [[_flat(piece) for piece in pieces] for pieces in zip(*cut.values(), strict=True)]
+    flat = [[piece.flat() for piece in pieces] for pieces in zip(*cut.values(), strict=True)]
     inputs, targets = (np.array([[x[part] for x in task] for task in flat]) for part in (0, 1))
     return Tasks(inputs, targets, spaces[0], _bounded(example.action_space, targets))
 
@@ -159,11 +96,6 @@ def _cut(name: str, source: Any, points: int) -> list[Dataset]:
     if len(pieces) < 3:
         raise InputError(f"{name} has {len(pieces)} tasks of {points} steps, and needs at least 3.")
     return pieces
-
-
-def _flat(steps: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    inputs = np.asarray(steps.observation_space.flatten(steps.observations))
-    return inputs, np.asarray(steps.actions, np.float32).reshape(len(steps), -1)
 
 
 def _bounded(space: Box, targets: np.ndarray) -> Box:

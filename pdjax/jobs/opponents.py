@@ -10,9 +10,9 @@ from pdjax.core.dataset import Dataset
 from pdjax.core.losses import gaussian_nll
 from pdjax.errors import InputError
 from pdjax.formats.datasets import load_dataset
-from pdjax.jobs import held_out
 from pdjax.jobs.distill import distill
-from pdjax.jobs.results import DistillResult
+from pdjax.jobs.judging import held_out
+from pdjax.jobs.reports.results import DistillResult
 from pdjax.policy.spaces import Box
 
 _DEFAULTS = {"loss": "nll", "varying_std": True, "learning_rate": 5e-3, "max_samples": 400_000}

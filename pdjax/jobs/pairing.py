@@ -12,7 +12,7 @@ from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
-from pdjax.formats.onnx_policy import fitted
+from pdjax.formats.onnx.policy import fitted
 from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Group, Image, Space

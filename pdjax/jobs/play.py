@@ -19,9 +19,9 @@ from pdjax.envs.team_env import mean_over_agents
 from pdjax.errors import require_choice, require_count
 from pdjax.formats.files import PathLike, check_writable, replacing
 from pdjax.formats.loading import load
-from pdjax.jobs.episodes import episode_keys
+from pdjax.jobs.execution.episodes import episode_keys
+from pdjax.jobs.execution.seeds import Stream, stream_key
 from pdjax.jobs.pairing import PolicyLike, paired
-from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.jobs.team_pairing import paired_team
 from pdjax.policy.policy import Policy
 from pdjax.policy.team import Team

@@ -6,11 +6,11 @@ import numpy as np
 
 from pdjax.core.dataset import Dataset
 from pdjax.envs.base import Env
-from pdjax.jobs import statistics
-from pdjax.jobs.episodes import RANDOM
 from pdjax.jobs.evaluate import measure
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.results import Comparison, Evaluation
+from pdjax.jobs.execution.episodes import RANDOM
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.reports import statistics
+from pdjax.jobs.reports.results import Comparison, Evaluation
 from pdjax.policy.policy import Policy
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from pdjax.core.config import Config
 from pdjax.errors import TrainingError
-from pdjax.jobs.driver import Recipe
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.judges import Judge
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import DIVERGED, Stage
-from pdjax.jobs.validation import Verdict
+from pdjax.jobs.execution.driver import Recipe
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.judging.judges import Judge
+from pdjax.jobs.judging.validation import Verdict
+from pdjax.jobs.reports.results import DIVERGED, Report, Stage
 
 Callback = Callable[[Stage, Any], object]  # Given the stage's policy too.
 
@@ -108,6 +108,16 @@ class Run:
         if self._callback is not None and not self._executor.replaying:
             self._callback(stage, policy)
         return verdict
+
+    def result_fields(self, measured: Report) -> dict[str, Any]:
+        """Those of `measured`, with the whole job's times and notes, and the run's own."""
+        return vars(measured) | {
+            "compile_seconds": self._executor.compile_seconds,
+            "run_seconds": self._executor.run_seconds,
+            "notes": (*measured.notes, *self.notes()),
+            "state": self.driver.state,
+            "log": tuple(self.log),
+        }
 
     def notes(self) -> list[str]:
         notes = []

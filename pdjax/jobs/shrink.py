@@ -10,11 +10,11 @@ from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.objectives import choose_objective
 from pdjax.errors import InputError, require_count, require_positive
 from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
-from pdjax.jobs.job import current_executor, long_job
+from pdjax.jobs.execution.job import current_executor, long_job
+from pdjax.jobs.execution.progress import Progress
 from pdjax.jobs.pairing import PolicyLike, paired
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import Pruning
-from pdjax.jobs.shrink_result import ShrinkResult, Trial
+from pdjax.jobs.reports.results import Pruning
+from pdjax.jobs.reports.shrink_result import ShrinkResult, Trial
 from pdjax.jobs.size_search import Budget, SizeSearch
 from pdjax.policy.policy import Policy
 

@@ -12,15 +12,15 @@ from pdjax.core.pruning import without_dead_units
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.gradual_pruning import Plan, gradual_pruning
 from pdjax.envs.base import Env
-from pdjax.jobs.driver import copied
-from pdjax.jobs.episodes import RANDOM
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.judges import Court
-from pdjax.jobs.mark import Finding, Mark
-from pdjax.jobs.progress import Progress
+from pdjax.jobs.execution.driver import copied
+from pdjax.jobs.execution.episodes import RANDOM
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.judging.judges import Court
+from pdjax.jobs.judging.mark import Finding, Mark
+from pdjax.jobs.judging.validation import Returns, first_batch
+from pdjax.jobs.reports.shrink_result import Trial
 from pdjax.jobs.run import Run
-from pdjax.jobs.shrink_result import Trial
-from pdjax.jobs.validation import Returns, first_batch
 from pdjax.policy.networks import dense_layers
 from pdjax.policy.policy import Policy
 from pdjax.policy.view import View

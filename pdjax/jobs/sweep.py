@@ -8,49 +8,29 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from pdjax.core.dataset import Dataset
 from pdjax.envs.base import Env
-from pdjax.envs.host import HostEnv
 from pdjax.errors import InputError, Interrupted, TrainingError, require_count
 from pdjax.formats.datasets import load_dataset, names_dataset
-from pdjax.jobs.batching import Batch
-from pdjax.jobs.devices import agreed
 from pdjax.jobs.distill import distill
-from pdjax.jobs.driver import Recipe, initial_state, parts_of
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.job import current_executor, executing_on, long_job
-from pdjax.jobs.memory import check_room, usable_bytes
-from pdjax.jobs.packs import Packs
+from pdjax.jobs.execution.batching import Batch
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.grouping import Group, recipe_of, widths
+from pdjax.jobs.execution.job import current_executor, executing_on, long_job
+from pdjax.jobs.execution.packs import Packs
+from pdjax.jobs.execution.progress import Progress
 from pdjax.jobs.pairing import as_policies, env_for
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.seeds import Stream, require_seed, stream_key
-from pdjax.jobs.sweep_result import FailedRun, SweepResult
+from pdjax.jobs.reports.sweep_result import FailedRun, SweepResult
 from pdjax.jobs.train import train
 from pdjax.rl.learners import names_learner
 
 MOST_RUNS = 100_000
-_WORKING_COPIES = 3  # Of a run's state: its own, one inside a chunk, and what a round computes.
-_CPU_WIDTH, _CPU_PACKS = 4, 4  # Runs in a pack, and packs for each core at a time.
-_MOST_LANES = 1024
 _NOT_SWEPT = ("callback", "diagnose", "seed")
-
-
-class _Group:
-    """Runs of one shape. Only the first recipe is kept, since each may hold a copy of a dataset."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.shared = recipe, _array_ids(recipe)
-        self.jobs: dict[int, Callable[[], Any]] = {}
-
-    def add(self, number: int, job: Callable[[], Any], recipe: Recipe) -> None:
-        self.jobs[number] = job
-        self.shared &= _array_ids(recipe)
 
 
 @long_job
@@ -81,13 +61,13 @@ def sweep(
     job, env = _job(subject, env, axes, options)
     combinations = list(itertools.product(*(values.items() for values in axes.values())))
     settings = [{k: label for k, (label, _) in zip(axes, x, strict=True)} for x in combinations]
-    groups: dict[Any, _Group] = {}
+    groups: dict[Any, Group] = {}
     for number, combination in enumerate(combinations):
         values = {name: value for name, (_, value) in zip(axes, combination, strict=True)}
-        recipe = _recipe_of(bound := functools.partial(job, **values))
+        recipe = recipe_of(bound := functools.partial(job, **values))
         shape = jax.tree.structure(recipe), tuple(map(np.shape, jax.tree.leaves(recipe)))
-        groups.setdefault(shape, _Group(recipe)).add(number, bound, recipe)
-    plans = [(group, *_widths(group, mesh)) for group in groups.values()]
+        groups.setdefault(shape, Group(recipe)).add(number, bound, recipe)
+    plans = [(group, *widths(group, mesh)) for group in groups.values()]
 
     outcomes: dict[int, Any] = {}
 
@@ -186,54 +166,6 @@ def _policy(source: Any) -> Any:
 
 def _teacher(source: Any) -> Any:
     return load_dataset(source) if names_dataset(source) else as_policies(source)
-
-
-class _Found(Exception):
-    pass
-
-
-class _RecipeFinder(Executor):
-    def driver(self, recipe: Recipe, seed: int, stream: Stream | None = None) -> NoReturn:
-        require_seed(seed)
-        raise _Found(recipe)
-
-
-def _recipe_of(job: Callable[[], Any]) -> Recipe:
-    """A job checks its arguments before it starts an algorithm, so bad ones are refused here."""
-    try:
-        with executing_on(_RecipeFinder()):
-            job()
-    except _Found as found:
-        recipe: Recipe = found.args[0]
-    return recipe
-
-
-def _array_ids(recipe: Recipe) -> set[int]:
-    return {id(x) for x in jax.tree.leaves(recipe) if isinstance(x, jax.Array | np.ndarray)}
-
-
-def _widths(group: _Group, mesh: Mesh | None) -> tuple[int, int]:
-    """How many runs go in a pack, and how many run at once. A host task's are not packed."""
-    recipe, shared, count = group.recipe, group.shared, len(group.jobs)
-    if parts_of(recipe, HostEnv):
-        if mesh is not None:
-            raise InputError("A Gymnasium task on the host cannot be shared among devices.")
-        return 0, 1
-    state = initial_state.eval_shape(recipe, stream_key(0, Stream.INIT))
-    own = [x for x in jax.tree.leaves(recipe) if hasattr(x, "shape") and id(x) not in shared]
-    needed = _WORKING_COPIES * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state, own)))
-    check_room("One run needs", needed, "Lower capacity, num_envs or the networks' sizes.")
-    devices, fitting = (
-        1 if mesh is None else mesh.size,
-        agreed(min(usable_bytes() // needed, _MOST_LANES)),
-    )
-    each = min(fitting, -(-count // devices))
-    if jax.default_backend() != "cpu":
-        each = -(-count // (devices * -(-count // (devices * each))))  # Even waves.
-        return each * devices, each * devices
-    width = min(each, _CPU_WIDTH) * devices
-    cores = agreed(os.cpu_count() or 1)
-    return width, width * max(min(fitting // width, _CPU_PACKS * cores), 1)
 
 
 def _run_together(

@@ -12,13 +12,13 @@ import numpy as np
 from pdjax.core.algorithm import Algorithm
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError, TrainingError, require_choice, require_count
-from pdjax.jobs.driver import Driver
-from pdjax.jobs.job import current_executor, long_job
-from pdjax.jobs.memory import check_room
+from pdjax.jobs.execution.driver import Driver
+from pdjax.jobs.execution.job import current_executor, long_job
+from pdjax.jobs.execution.memory import check_room
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.execution.seeds import Stream, stream_key
 from pdjax.jobs.pairing import PolicyLike, as_policies, clash
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.seeds import Stream, stream_key
-from pdjax.jobs.teach_results import Generation, TeachResult
+from pdjax.jobs.reports.teach_results import Generation, TeachResult
 from pdjax.jobs.team_pairing import TeamLike, paired_team, team_env
 from pdjax.policy.policy import Policy
 from pdjax.policy.team import Team

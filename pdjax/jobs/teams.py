@@ -1,8 +1,6 @@
 """`train_team` and `evaluate_team`."""
 
 import contextlib
-import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,22 +9,23 @@ import numpy as np
 
 from pdjax.core.rollout import Episodes
 from pdjax.envs.team_env import TeamEnv
-from pdjax.errors import require_between, require_count
-from pdjax.jobs.episodes import play_episodes
+from pdjax.errors import require_count
 from pdjax.jobs.evaluate import MAX_EPISODES
-from pdjax.jobs.executor import Executor
-from pdjax.jobs.job import current_executor, long_job
-from pdjax.jobs.judges import Court
-from pdjax.jobs.memory import check_fits
+from pdjax.jobs.execution.episodes import play_episodes
+from pdjax.jobs.execution.executor import Executor
+from pdjax.jobs.execution.job import current_executor, long_job
+from pdjax.jobs.execution.memory import check_fits
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.execution.seeds import Stream, stream_key
+from pdjax.jobs.judging.judges import Court
+from pdjax.jobs.judging.scoreboard import reaches
+from pdjax.jobs.judging.validation import Returns, Verdict, first_batch
 from pdjax.jobs.pairing import PolicyLike, as_policies
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import DIVERGED, Evaluation
+from pdjax.jobs.reports.results import DIVERGED, Evaluation
+from pdjax.jobs.reports.team_results import TeamEvaluation, TeamResult
 from pdjax.jobs.run import Callback, Run
-from pdjax.jobs.seeds import Stream, stream_key
 from pdjax.jobs.team_pairing import TeamLike, as_team, paired_team, team_env
-from pdjax.jobs.team_results import TeamEvaluation, TeamResult
-from pdjax.jobs.train import learn_in_stages
-from pdjax.jobs.validation import Verdict, first_batch
+from pdjax.jobs.train import check_goal, learn_in_stages
 from pdjax.policy.team import Team
 from pdjax.teaching.config import TeamConfig
 from pdjax.teaching.team_learner import team_learner
@@ -68,9 +67,7 @@ def train_team(
     executor = current_executor()
     config = algorithm if isinstance(algorithm, TeamConfig) else TeamConfig(algorithm=algorithm)
     config = config.with_options(**options)
-    require_count("episodes", episodes, most=MAX_EPISODES)
-    if target_return is not None:
-        require_between("target_return", target_return, least=-math.inf)
+    check_goal(target_return, episodes)
     given = as_team({} if init is None else init)
     if worker is not None:
         given = Team(given.members, as_policies([worker])[0])
@@ -92,10 +89,8 @@ def train_team(
         shown.show("measuring")
         measured = measure_team(env, run.best, episodes, seed, executor)
     return TeamResult(
-        **vars(dataclasses.replace(measured, notes=(*measured.notes, *run.notes()))),
+        **run.result_fields(measured),
         policy=run.best,
-        state=run.driver.state,
-        log=tuple(run.log),
         stop_reason=stop_reason,
         training_engine=env.engine,
         validated=tuple(side),
@@ -148,10 +143,10 @@ class _SideCourt(Court):
 
 def _run_rivals(run: Run, court: Court, config: TeamConfig, target_return: float | None) -> str:
     def judge(team: Any, loss: float) -> Verdict:
-        returns = court.play([team], 0, range(first_batch(court.env))).returns
-        mean = float(returns.mean())
-        reached = target_return is not None and mean >= target_return
-        return Verdict(is_best=True, matched=reached, mean_return=mean, episodes=len(returns))
+        episodes = Returns(court.player([team], [0]))
+        episodes.first(first_batch(court.env))
+        reached, played = reaches(episodes, target_return), episodes.played
+        return Verdict(True, reached, mean_return=float(played.mean()), episodes=len(played))
 
     run.validate(judge)
     for rounds in filter(None, map(len, np.array_split(range(config.rounds), _RIVALS_STAGES))):

@@ -1,7 +1,6 @@
 """`train`: reinforcement learning in stages, keeping the best policy and measuring it once."""
 
 import contextlib
-import dataclasses
 import math
 from typing import Any
 
@@ -9,17 +8,17 @@ import jax
 import numpy as np
 
 from pdjax.errors import InputError, require_between, require_count
-from pdjax.jobs.episodes import RANDOM
 from pdjax.jobs.evaluate import MAX_EPISODES, measure
-from pdjax.jobs.job import current_executor, long_job
-from pdjax.jobs.judges import Court
-from pdjax.jobs.memory import check_fits
+from pdjax.jobs.execution.episodes import RANDOM
+from pdjax.jobs.execution.job import current_executor, long_job
+from pdjax.jobs.execution.memory import check_fits
+from pdjax.jobs.execution.progress import Progress
+from pdjax.jobs.judging.judges import Court
+from pdjax.jobs.judging.scoreboard import Scoreboard
+from pdjax.jobs.judging.validation import MOST_EPISODES, Verdict
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
-from pdjax.jobs.progress import Progress
-from pdjax.jobs.results import DIVERGED, TrainResult
+from pdjax.jobs.reports.results import DIVERGED, TrainResult
 from pdjax.jobs.run import Callback, Run
-from pdjax.jobs.scoreboard import Scoreboard
-from pdjax.jobs.validation import MOST_EPISODES, Verdict
 from pdjax.policy.policy import Policy
 from pdjax.rl.config import LearnerConfig
 from pdjax.rl.learners import config_for, learner
@@ -58,9 +57,7 @@ def train(
     """
     executor = current_executor()
     config = config_for(algorithm).with_options(**options)
-    require_count("episodes", episodes, most=MAX_EPISODES)
-    if target_return is not None:
-        require_between("target_return", target_return, least=-math.inf)
+    check_goal(target_return, episodes)
     starts = () if init is None else as_policies([init])
     if starts and (shaping := sorted(options.keys() & {"hidden", "network"})):
         raise InputError(f"init brings its own network. Leave out {shaping[0]}.")
@@ -76,22 +73,20 @@ def train(
         run.driver.release(env)
         shown.show("measuring")
         measured = measure(court.env, [run.best], [0], "policy", episodes, seed, executor)
-    whole_job = dataclasses.replace(
-        measured,
-        compile_seconds=executor.compile_seconds,
-        run_seconds=executor.run_seconds,
-        notes=(*measured.notes, *run.notes()),
-    )
     return TrainResult(
-        **vars(whole_job),
+        **run.result_fields(measured),
         policy=run.best,
-        state=run.driver.state,
-        log=tuple(run.log),
         stop_reason=stop_reason,
         training_engine=env.engine,
         algorithm=config.name,
         diverged=run.diverged,
     )
+
+
+def check_goal(target_return: float | None, episodes: int) -> None:
+    require_count("episodes", episodes, most=MAX_EPISODES)
+    if target_return is not None:
+        require_between("target_return", target_return, least=-math.inf)
 
 
 def learn_in_stages(

@@ -22,6 +22,11 @@ class Prediction(NamedTuple):
     location: Array  # Real actions: the flat mean before bounding. Discrete: logits or Q-values.
     log_std: Array | None = None  # Of a Gaussian around `location`.
 
+    def at(self, normal: Array) -> Array:
+        """The Gaussian's draw for that standard normal noise."""
+        assert self.log_std is not None
+        return self.location + jnp.exp(self.log_std) * normal
+
 
 @dataclasses.dataclass(frozen=True)
 class Head:
@@ -72,7 +77,7 @@ class Head:
         _, location, log_std = prediction
         if log_std is None:
             return jax.random.categorical(key, location).astype(jnp.int32)
-        return location + jnp.exp(log_std) * jax.random.normal(key, location.shape, location.dtype)
+        return prediction.at(jax.random.normal(key, location.shape, location.dtype))
 
     def action_of(self, draw: Array) -> Array:
         if isinstance(self.space, Box):
@@ -83,8 +88,7 @@ class Head:
         """Of a whole draw: the sum over its dimensions or choices."""
         _, location, log_std = prediction
         if log_std is not None:
-            score = (draw - location) * jnp.exp(-log_std)
-            return -(0.5 * score**2 + log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
+            return gaussian_log_density(location, log_std, draw)
         chosen = jax.nn.one_hot(draw, location.shape[-1], dtype=bool)
         return self._over_choices(jnp.where(chosen, jax.nn.log_softmax(location), 0))
 
@@ -97,6 +101,11 @@ class Head:
 
     def _over_choices(self, table: Array) -> Array:
         return table.sum(tuple(range(-1 - len(self.space.shape), 0)))
+
+
+def gaussian_log_density(mean: Array, log_std: Array, value: Array) -> Array:
+    score = (value - mean) * jnp.exp(-log_std)
+    return -(0.5 * score**2 + log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
 
 
 def epsilon_greedy(key: Array, space: Discrete, action: Array, epsilon: float | Array) -> Array:

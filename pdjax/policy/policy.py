@@ -66,9 +66,14 @@ class Policy(struct.PyTreeNode):
         return "squashed_gaussian" if squashed else self.head.kind
 
     @property
-    def is_pruned(self) -> bool:
+    def built_in(self) -> MLP | None:
+        """The network's dense layers, unless it is the user's own or an imported graph."""
         module = getattr(self.network, "module", None)
-        return isinstance(module, MLP) and module.pruned
+        return module if isinstance(module, MLP) else None
+
+    @property
+    def is_pruned(self) -> bool:
+        return self.built_in is not None and self.built_in.pruned
 
     @property
     def num_params(self) -> int:

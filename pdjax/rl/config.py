@@ -1,9 +1,12 @@
-"""Settings of the reinforcement learners. Action noise is in units of half the action range."""
+"""Settings that learners share. Action noise is in units of half the action range."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
+from pdjax.core.algorithm import Algorithm
 from pdjax.core.config import Config, require_widths, static
+from pdjax.envs.base import Env
 from pdjax.errors import (
+    InputError,
     require_between,
     require_choice,
     require_count,
@@ -11,12 +14,22 @@ from pdjax.errors import (
     require_positive,
 )
 
+if TYPE_CHECKING:
+    from pdjax.rl.networks import Networks
+
+Actions = Literal["any", "discrete", "single discrete", "bounded real"]
+
 
 class LearnerConfig(Config):
     name: ClassVar[str]
+    actions: ClassVar[Actions] = "any"  # That it can serve.
 
     gamma: float = 0.99
     patience: int | None = static(6)
+
+    def build(self, env: Env, networks: "Networks") -> Algorithm:
+        """The learner with these settings. It is all that `train` needs of a new one."""
+        raise InputError(f"A {type(self).__name__} is no learner for one agent without a teacher.")
 
     @property
     def rounds(self) -> int:
@@ -54,10 +67,8 @@ class ActorCriticConfig(LearnerConfig):
             require_count("critic_warmup", self.critic_warmup, least=0)
 
 
-class PPOConfig(ActorCriticConfig):
+class OnPolicyConfig(ActorCriticConfig):
     """Each round's samples are used `epochs` times. Rates fall to zero at `max_samples`."""
-
-    name: ClassVar[str] = "ppo"
 
     activation: str = static("tanh")
     critic_learning_rate: float = 1e-2  # Before any reward, its errors steer the actor.
@@ -93,40 +104,6 @@ class PPOConfig(ActorCriticConfig):
         for name in ("initial_std", "final_std"):
             if getattr(self, name) is not None:
                 require_positive(name, getattr(self, name))
-
-
-class PGConfig(PPOConfig):
-    """REINFORCE: one step a round on whole returns, where the ratio is 1 and nothing clips."""
-
-    name: ClassVar[str] = "pg"
-
-    optimizer: str = static("adam")
-    learning_rate: float = 5e-3
-    entropy_weight: float | None = 0.0
-    num_envs: int = static(8)
-    steps_per_round: int = static(256)
-    batch_size: int = static(65_536)
-    epochs: int = static(1)
-    gae_lambda: float = 1.0
-
-
-class GASILConfig(PPOConfig):
-    """PPO with a bonus for acting as in the best episodes so far."""
-
-    name: ClassVar[str] = "gasil"
-
-    imitation_weight: float = 1.0  # In units of the mean size of the task's rewards.
-    best_episodes: int = static(4)
-    kept_steps: int = static(1000)  # Of a longer episode, only the end is kept.
-    discriminator_updates: int = static(8)
-    discriminator_learning_rate: float = 5e-3
-
-    def _check(self) -> None:
-        super()._check()
-        require_between("imitation_weight", self.imitation_weight)
-        require_positive("discriminator_learning_rate", self.discriminator_learning_rate)
-        for name in ("best_episodes", "kept_steps", "discriminator_updates"):
-            require_count(name, getattr(self, name), most=65_536)
 
 
 class OffPolicyConfig(LearnerConfig):
@@ -170,16 +147,6 @@ class EpsilonGreedyConfig(OffPolicyConfig):
         require_count("exploration_samples", self.exploration_samples)
 
 
-class DQNConfig(EpsilonGreedyConfig):
-    name: ClassVar[str] = "dqn"
-
-    double: bool = static(True)
-
-    def _check(self) -> None:
-        super()._check()
-        require_flag("double", self.double)
-
-
 class TD3FamilyConfig(OffPolicyConfig, ActorCriticConfig):
     critics: int = static(2)
     policy_delay: int = static(2)  # Critic updates for each update of the actor.
@@ -190,8 +157,8 @@ class TD3FamilyConfig(OffPolicyConfig, ActorCriticConfig):
         require_count("policy_delay", self.policy_delay)
 
 
-class TD3Config(TD3FamilyConfig):
-    name: ClassVar[str] = "td3"
+class DeterministicConfig(TD3FamilyConfig):
+    """Of an actor with real actions, which explores by added noise."""
 
     noise: str = static("gaussian")  # Or "ou": x <- 0.85 x + 0.2 N(0, 1), from 0 in each episode.
     noise_scale: float = 0.3
@@ -203,29 +170,3 @@ class TD3Config(TD3FamilyConfig):
         require_choice("noise", self.noise, ("gaussian", "ou"))
         for name in ("noise_scale", "target_noise", "target_noise_clip"):
             require_between(name, getattr(self, name))
-
-
-class DDPGConfig(TD3Config):
-    name: ClassVar[str] = "ddpg"
-
-    critics: int = static(1)
-    policy_delay: int = static(1)
-    target_noise: float = 0.0
-
-
-class GumbelTD3Config(TD3FamilyConfig, EpsilonGreedyConfig):
-    name: ClassVar[str] = "gumbel_td3"
-
-
-class SACConfig(TD3FamilyConfig):
-    name: ClassVar[str] = "sac"
-
-    target_entropy: float = -1.0  # For each action dimension, with the bounds at -1 and 1.
-    initial_temperature: float = 0.3  # In units of the size of the task's rewards.
-    temperature_learning_rate: float = 3e-3
-
-    def _check(self) -> None:
-        super()._check()
-        require_between("target_entropy", self.target_entropy, least=-20, most=0.69)
-        require_positive("initial_temperature", self.initial_temperature)
-        require_between("temperature_learning_rate", self.temperature_learning_rate)

@@ -1,23 +1,41 @@
 """Deep Q-learning, with double Q-learning by default."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm
+from pdjax.core.config import static
 from pdjax.core.descent import Descent, polyak
 from pdjax.core.pruning import sparing_pruned
 from pdjax.core.returns import td_target
 from pdjax.envs.base import Env
+from pdjax.errors import require_flag
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import Params
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete
-from pdjax.rl.config import DQNConfig
+from pdjax.rl.config import Actions, EpsilonGreedyConfig
 from pdjax.rl.exploration import epsilon_explorer
-from pdjax.rl.networks import Networks, built_in, value_rates
+from pdjax.rl.networks import Networks, value_rates
 from pdjax.rl.off_policy import Agent, Context, Rule, Transitions, off_policy
 
 _SAMPLING_EPSILON = 0.05  # Of the finished policy, when it is asked to sample.
+
+
+class DQNConfig(EpsilonGreedyConfig):
+    name: ClassVar[str] = "dqn"
+    actions: ClassVar[Actions] = "single discrete"
+
+    double: bool = static(True)
+
+    def build(self, env: Env, networks: Networks) -> Algorithm:
+        return dqn(env, self, networks)
+
+    def _check(self) -> None:
+        super()._check()
+        require_flag("double", self.double)
 
 
 def next_q_value(target_q: Array, choosing_q: Array) -> Array:
@@ -49,7 +67,7 @@ def dqn(env: Env, config: DQNConfig, networks: Networks) -> Algorithm:
             return jnp.square((taken - target) / scale).mean()
 
         rate = config.learning_rate
-        if module := built_in(context.policy):
+        if module := context.policy.built_in:
             rate = value_rates(module, agent.actor.params, rate, scale)
         rate = sparing_pruned(context.policy, agent.actor.params, rate)
         actor, loss = descent.step(agent.actor, loss_fn, rate)

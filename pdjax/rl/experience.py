@@ -8,7 +8,8 @@ from jax import Array
 
 from pdjax.core.algorithm import Metrics
 from pdjax.core.rollout import Actor, RolloutState, rows, unroll
-from pdjax.envs.base import Env, only
+from pdjax.envs.base import Env
+from pdjax.envs.masks import only
 from pdjax.envs.team_env import mean_over_agents
 from pdjax.policy.networks import Memory
 from pdjax.policy.normalizer import Moments

@@ -11,7 +11,7 @@ from pdjax.policy.heads import epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Observation
-from pdjax.rl.config import EpsilonGreedyConfig, TD3Config
+from pdjax.rl.config import DeterministicConfig, EpsilonGreedyConfig
 
 Explorer = Callable[[Policy, Array], Actor]  # Also given the count of samples so far.
 
@@ -44,7 +44,7 @@ def ornstein_uhlenbeck(noise: Array, normal: Array) -> Array:
     return 0.85 * noise + 0.2 * normal
 
 
-def noisy_explorer(space: Box, config: TD3Config) -> Explorer:
+def noisy_explorer(space: Box, config: DeterministicConfig) -> Explorer:
     """The noise is the actor's memory, so it is per environment and restarts with each episode."""
     shape = config.num_envs, space.size
 

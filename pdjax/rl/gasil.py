@@ -1,21 +1,46 @@
 """Generative adversarial self-imitation (Guo et al., 2018), as a bonus for PPO."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm
+from pdjax.core.config import static
 from pdjax.core.descent import Descent, Trainee
 from pdjax.core.rollout import rows
-from pdjax.envs.base import Env, select
+from pdjax.envs.base import Env
+from pdjax.envs.masks import select
+from pdjax.errors import require_between, require_count, require_positive
 from pdjax.policy.networks import Params
 from pdjax.policy.normalizer import Moments, Normalizer
-from pdjax.rl.config import GASILConfig
+from pdjax.rl.config import OnPolicyConfig
 from pdjax.rl.experience import Experience, action_features
 from pdjax.rl.networks import Critic, Networks
 from pdjax.rl.on_policy import Bonus, on_policy
+
+
+class GASILConfig(OnPolicyConfig):
+    """PPO with a bonus for acting as in the best episodes so far."""
+
+    name: ClassVar[str] = "gasil"
+
+    imitation_weight: float = 1.0  # In units of the mean size of the task's rewards.
+    best_episodes: int = static(4)
+    kept_steps: int = static(1000)  # Of a longer episode, only the end is kept.
+    discriminator_updates: int = static(8)
+    discriminator_learning_rate: float = 5e-3
+
+    def build(self, env: Env, networks: Networks) -> Algorithm:
+        return gasil(env, self, networks)
+
+    def _check(self) -> None:
+        super()._check()
+        require_between("imitation_weight", self.imitation_weight)
+        require_positive("discriminator_learning_rate", self.discriminator_learning_rate)
+        for name in ("best_episodes", "kept_steps", "discriminator_updates"):
+            require_count(name, getattr(self, name), most=65_536)
 
 
 class BestEpisodes(NamedTuple):

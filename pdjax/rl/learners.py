@@ -1,7 +1,6 @@
 """Every learner by name, and which actions each can serve."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,40 +9,32 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, require_choice
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Discrete
-from pdjax.rl import config as configs
-from pdjax.rl.config import LearnerConfig
-from pdjax.rl.dqn import dqn
-from pdjax.rl.gasil import gasil
+from pdjax.rl.config import Actions, LearnerConfig
+from pdjax.rl.dqn import DQNConfig
+from pdjax.rl.gasil import GASILConfig
+from pdjax.rl.gumbel_td3 import GumbelTD3Config
 from pdjax.rl.networks import Networks
-from pdjax.rl.on_policy import on_policy
-from pdjax.rl.sac import sac
-from pdjax.rl.td3 import gumbel_td3, td3
+from pdjax.rl.ppo import PGConfig, PPOConfig
+from pdjax.rl.sac import SACConfig
+from pdjax.rl.td3 import DDPGConfig, TD3Config
 
-_SERVES: dict[str, Callable[[ActionSpace], bool]] = {
+_SERVES: dict[Actions, Callable[[ActionSpace], bool]] = {
     "any": lambda space: True,
     "discrete": lambda space: isinstance(space, Discrete),
     "single discrete": lambda space: isinstance(space, Discrete) and not space.shape,
     "bounded real": lambda space: isinstance(space, Box) and bool(np.isfinite(space.bounds).all()),
 }
-
-
-class _Learner(NamedTuple):
-    config: LearnerConfig
-    build: Callable[[Env, Any, Networks], Algorithm]
-    actions: str
-
-
 _LEARNERS = {
-    learner.config.name: learner
-    for learner in (
-        _Learner(configs.PPOConfig(), on_policy, "any"),
-        _Learner(configs.PGConfig(), on_policy, "any"),
-        _Learner(configs.GASILConfig(), gasil, "any"),
-        _Learner(configs.DQNConfig(), dqn, "single discrete"),
-        _Learner(configs.TD3Config(), td3, "bounded real"),
-        _Learner(configs.DDPGConfig(), td3, "bounded real"),
-        _Learner(configs.GumbelTD3Config(), gumbel_td3, "discrete"),
-        _Learner(configs.SACConfig(), sac, "bounded real"),
+    config.name: config
+    for config in (
+        PPOConfig(),
+        PGConfig(),
+        GASILConfig(),
+        DQNConfig(),
+        TD3Config(),
+        DDPGConfig(),
+        GumbelTD3Config(),
+        SACConfig(),
     )
 }
 
@@ -56,7 +47,7 @@ def config_for(algorithm: str | LearnerConfig) -> LearnerConfig:
     if isinstance(algorithm, LearnerConfig):
         return algorithm
     require_choice("algorithm", algorithm, _LEARNERS)
-    return _LEARNERS[algorithm].config
+    return _LEARNERS[algorithm]
 
 
 def learner(algorithm: str | LearnerConfig, env: Env, init: Policy | None = None) -> Algorithm:
@@ -67,12 +58,10 @@ def learner(algorithm: str | LearnerConfig, env: Env, init: Policy | None = None
     ended with the sum of their `returns`.
     """
     config = config_for(algorithm)
-    require_choice("learner for one agent", config.name, _LEARNERS)
-    _, build, actions = _LEARNERS[config.name]
-    if not _SERVES[actions](env.action_space):
+    if not _SERVES[config.actions](env.action_space):
         able = [name for name, each in _LEARNERS.items() if _SERVES[each.actions](env.action_space)]
         raise InputError(
-            f"{config.name} needs {actions} actions, but {env} takes {env.action_space}. "
+            f"{config.name} needs {config.actions} actions, but {env} takes {env.action_space}. "
             f"Choose from: {', '.join(able)}."
         )
-    return build(env, config, Networks(env, config, init))
+    return config.build(env, Networks(env, config, init))

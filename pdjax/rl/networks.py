@@ -75,7 +75,7 @@ class Networks:
         was_gaussian, gaussian = init.head.kind == "gaussian", wanted.kind == "gaussian"
         if was_gaussian == gaussian and std is None:
             return policy
-        module = built_in(init)
+        module = init.built_in
         if module is None:
             raise InputError(
                 f"init is a {init.offers} policy on a network of your own, and {self._config.name} "
@@ -87,11 +87,6 @@ class Networks:
             params[SPREAD] = log_stds(head, self.default_std if std is None else std)
         network = FeedForward(module.clone(spread="constant" if gaussian else None))
         return policy.replace(params=params, network=network)
-
-
-def built_in(policy: Policy) -> MLP | None:
-    module = getattr(policy.network, "module", None)
-    return module if isinstance(module, MLP) else None
 
 
 def log_stds(head: Head, std: Any) -> Array:

@@ -21,7 +21,7 @@ from pdjax.policy.networks import SPREAD, Memory, Params
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Observation
-from pdjax.rl.config import PPOConfig
+from pdjax.rl.config import OnPolicyConfig
 from pdjax.rl.experience import Collector, Experience
 from pdjax.rl.networks import Critic, Networks, log_stds
 
@@ -82,7 +82,7 @@ def clipped_surrogate(log_ratio: Array, advantage: Array, clip: float | Array) -
 
 def on_policy(
     env: Env,
-    config: PPOConfig,
+    config: OnPolicyConfig,
     networks: Networks,
     bonus: Bonus | None = None,
     guide: Guide | None = None,

@@ -1,22 +1,41 @@
 """Soft actor-critic: the TD3 update with a sampling actor that is paid for its entropy."""
 
 import math
+from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm
 from pdjax.core.rollout import policy_actor
 from pdjax.envs.base import Env
+from pdjax.errors import require_between, require_positive
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.spaces import Box
-from pdjax.rl.config import SACConfig
+from pdjax.rl.actor_critic import ActorKind, Choice, Temperature, actor_critic
+from pdjax.rl.config import Actions, TD3FamilyConfig
 from pdjax.rl.experience import action_features
 from pdjax.rl.networks import Networks
 from pdjax.rl.off_policy import off_policy
-from pdjax.rl.td3 import ActorKind, Choice, Temperature, actor_critic
+
+
+class SACConfig(TD3FamilyConfig):
+    name: ClassVar[str] = "sac"
+    actions: ClassVar[Actions] = "bounded real"
+
+    target_entropy: float = -1.0  # For each action dimension, with the bounds at -1 and 1.
+    initial_temperature: float = 0.3  # In units of the size of the task's rewards.
+    temperature_learning_rate: float = 3e-3
+
+    def build(self, env: Env, networks: Networks) -> Algorithm:
+        return sac(env, self, networks)
+
+    def _check(self) -> None:
+        super()._check()
+        require_between("target_entropy", self.target_entropy, least=-20, most=0.69)
+        require_positive("initial_temperature", self.initial_temperature)
+        require_between("temperature_learning_rate", self.temperature_learning_rate)
 
 
 def unit_log_density(head: Head, prediction: Prediction, draw: Array) -> Array:
@@ -31,8 +50,7 @@ def unit_log_density(head: Head, prediction: Prediction, draw: Array) -> Array:
 
 def sac(env: Env, config: SACConfig, networks: Networks) -> Algorithm:
     def sampled(noise: Array, head: Head, prediction: Prediction) -> Choice:
-        assert prediction.log_std is not None
-        draw = prediction.location + jnp.exp(prediction.log_std) * noise
+        draw = prediction.at(noise)
         action = action_features(env.action_space, head.action_of(draw))
         return Choice(action, unit_log_density(head, prediction, draw))
 

@@ -1,231 +1,30 @@
-"""The one actor-critic update. How actions reach the critics makes it TD3, DDPG or another."""
+"""TD3, and with one critic, no delay and no target noise, DDPG."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import jax
-import jax.numpy as jnp
-from jax import Array
+from typing import ClassVar
 
 from pdjax.core.algorithm import Algorithm
-from pdjax.core.descent import Descent, polyak
-from pdjax.core.pruning import sparing_pruned
-from pdjax.core.returns import td_target
+from pdjax.core.config import static
 from pdjax.envs.base import Env
-from pdjax.policy.heads import Head, Prediction
-from pdjax.policy.networks import Params, Spread
-from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Box, Discrete, Shape
-from pdjax.rl.config import GumbelTD3Config, TD3Config, TD3FamilyConfig
-from pdjax.rl.experience import action_features
-from pdjax.rl.exploration import Explorer, epsilon_explorer, noisy_explorer
-from pdjax.rl.networks import Critic, Networks
-from pdjax.rl.off_policy import Agent, Context, Noise, Rule, Transitions, off_policy
-
-# Where a tanh, a clip or a softmax saturates, only this pull gives the actor a gradient.
-_PULL_BACK, _SATURATED = 1e-2, {"tanh": 2.5, "logits": 3.0}
+from pdjax.policy.spaces import Box
+from pdjax.rl.actor_critic import actor_critic, deterministic_actor
+from pdjax.rl.config import Actions, DeterministicConfig
+from pdjax.rl.networks import Networks
+from pdjax.rl.off_policy import off_policy
 
 
-class Choice(NamedTuple):
-    action: Array  # As a critic reads it.
-    log_density: Array | None = None  # Of an actor that is paid for its entropy.
+class TD3Config(DeterministicConfig):
+    name: ClassVar[str] = "td3"
+    actions: ClassVar[Actions] = "bounded real"
+
+    def build(self, env: Env, networks: Networks) -> Algorithm:
+        assert isinstance(env.action_space, Box)
+        kind = deterministic_actor(env.action_space, self)
+        return off_policy(env, self, networks, actor_critic(self, networks, kind))
 
 
-Chooser = Callable[[Array, Head, Prediction], Choice]  # Given `[batch, action size]` noise first.
+class DDPGConfig(TD3Config):
+    name: ClassVar[str] = "ddpg"
 
-
-class Temperature(NamedTuple):
-    """The price of entropy, in units of the size of rewards."""
-
-    initial: float
-    learning_rate: float
-    target_entropy: float
-
-
-Value = Callable[[Choice], Array]  # What the critics make of a choice in each state of the batch.
-
-
-class Training(NamedTuple):
-    """For an actor that does not simply raise the value of its policy's actions."""
-
-    start: Callable[[Array, Policy], Params]  # What is trained.
-    acting: Callable[[Params], Params]  # The policy's parameters, from what is trained.
-    loss: Callable[[Params, Transitions, Any, Context, Array, Value], Array]  # Noise, then count.
-    pace: Callable[[Array], Array]  # The share of the learning rate, by the count of updates.
-
-
-class ActorKind(NamedTuple):
-    head: Head
-    explorer: Explorer
-    for_actor: Chooser  # Differentiable.
-    for_target: Chooser
-    noise: Noise = functools.partial(jax.random.normal, dtype=jnp.float32)
-    spread: Spread | None = None
-    temperature: Temperature | None = None  # With one, targets use the actor itself, not a copy.
-    training: Training | None = None
-    penalty: Callable[[Prediction], Array] | None = None  # In units of the size of values.
-
-
-class CriticView(NamedTuple):
-    """All that a critic reads besides its own actor's action, normalised."""
-
-    stored: Array  # As it was played.
-    later: Array  # In the next state.
-    now: Callable[[], Array]  # For the actor's step, which is not always due.
-
-
-def critic_of(config: TD3FamilyConfig, networks: Networks) -> Critic:
-    return Critic(networks.dense(config.critic_hidden, 1, norm="rms"))
-
-
-def actor_critic(
-    config: TD3FamilyConfig, networks: Networks, kind: ActorKind, view_size: int | None = None
-) -> Rule:
-    """Of each update's noise, `[0]` is for the target and `[1]` for the actor.
-
-    Critics read the actor's inputs; or given a `view_size`, a `CriticView` passed to each update.
-    """
-    critic = critic_of(config, networks)
-    critics, soft, own = jax.vmap(critic, (0, None, None)), kind.temperature, kind.training
-    descent, critic_descent = Descent(config.optimizer), Descent(config.optimizer, stacked=True)
-
-    def acting(params: Params) -> Params:
-        return own.acting(params) if own else params
-
-    def init(key: Array) -> tuple[Policy, Agent]:
-        keys = jax.random.split(key, 1 + config.critics)
-        policy = networks.policy(keys[0], kind.head, kind.spread)
-        params = own.start(keys[0], policy) if own else policy.params
-        policy = policy.replace(params=acting(params))
-        size = (view_size or networks.space.size) + kind.head.space.size
-        critic_params = jax.vmap(lambda key: critic.init(key, size))(keys[1:])
-        return policy, Agent(
-            actor=descent.start(params),
-            critics=critic_descent.start(critic_params),
-            targets=(None if soft else policy.params, critic_params),
-            log_temperature=soft and jnp.log(jnp.float32(soft.initial)),
-        )
-
-    def update(
-        agent: Agent,
-        batch: Transitions,
-        noise: Any,
-        context: Context,
-        count: Array,
-        view: CriticView | None = None,
-    ) -> tuple[Agent, Array]:
-        head, normalized = context.policy.head, context.normalizer
-        seen = view or CriticView(
-            normalized(batch.inputs), normalized(batch.next_inputs), lambda: seen.stored
-        )
-
-        def values(params: Params, inputs: Array, choice: Choice) -> Array:
-            q_values = critics(params, inputs, choice.action)
-            if agent.log_temperature is None or choice.log_density is None:
-                return q_values
-            price = jnp.exp(agent.log_temperature) * context.reward_size
-            return q_values - price * choice.log_density[None]
-
-        target_actor, target_critics = agent.targets
-        later = context.predict(agent.actor.params if soft else target_actor, batch.next_inputs)
-        next_values = values(target_critics, seen.later, kind.for_target(noise[0], head, later))
-        target = td_target(batch.reward, batch.discount, next_values)
-
-        def critic_loss(params: Params) -> Array:
-            errors = critics(params, seen.stored, batch.action) - target[None]
-            return jnp.square(errors / context.value_size).mean()
-
-        assert agent.critics is not None
-        rates = critic.rates(agent.critics.params, config.critic_learning_rate, context.value_size)
-        trained, loss = critic_descent.step(agent.critics, critic_loss, rates)
-
-        def value(choice: Choice) -> Array:
-            judges = trained.params if soft else jax.tree.map(lambda x: x[:1], trained.params)
-            return values(judges, seen.now(), choice).min(0)
-
-        def actor_loss(params: Params) -> tuple[Array, Choice | None]:
-            if own:
-                return own.loss(params, batch, noise[1], context, count, value), None
-            prediction = context.predict(params, batch.inputs)
-            choice = kind.for_actor(noise[1], head, prediction)
-            loss = _PULL_BACK * _saturation(head, prediction) - value(choice) / context.value_size
-            return (loss + kind.penalty(prediction) if kind.penalty else loss).mean(), choice
-
-        def improve_actor(agent: Agent) -> Agent:
-            if own:
-                rate = config.learning_rate * own.pace(count)
-            else:
-                rate = sparing_pruned(context.policy, agent.actor.params, config.learning_rate)
-            actor, (_, choice) = descent.step(agent.actor, actor_loss, rate, has_aux=True)
-            if soft is None or agent.log_temperature is None:
-                return agent._replace(actor=actor)
-            shortfall = soft.target_entropy + choice.log_density.mean() / head.space.size
-            change = (soft.learning_rate * jnp.clip(shortfall, -1, 1)).astype(jnp.float32)
-            return agent._replace(actor=actor, log_temperature=agent.log_temperature + change)
-
-        due = context.actor_learns & ((count + 1) % config.policy_delay == 0)
-        agent = jax.lax.cond(due, improve_actor, lambda agent: agent, agent)
-        online = None if soft else acting(agent.actor.params), trained.params
-        targets = polyak(agent.targets, online, config.tau)
-        return agent._replace(critics=trained, targets=targets), loss
-
-    def noise(key: Array, shape: Shape) -> Any:
-        return kind.noise(key, (*shape, kind.head.space.size))
-
-    return Rule(init, kind.explorer, update, noise, acting)
-
-
-def _saturation(head: Head, prediction: Prediction) -> Array:
-    location = prediction.location
-    if isinstance(head.space, Discrete):
-        size, limit = jnp.abs(head.space.untable(location)), _SATURATED["logits"]
-    elif head.bounding == "tanh":
-        size, limit = jnp.abs(location), _SATURATED["tanh"]
-    else:
-        size, limit = jnp.abs(head.space.to_unit(head.unclipped(location))), 1
-    return jnp.square(jax.nn.relu(size - limit)).sum(-1)
-
-
-def deterministic_actor(space: Box, config: TD3Config) -> ActorKind:
-    def plain(noise: Array, head: Head, prediction: Prediction) -> Choice:
-        return Choice(action_features(space, prediction.action))
-
-    def smoothed(noise: Array, head: Head, prediction: Prediction) -> Choice:
-        action, limit = action_features(space, prediction.action), config.target_noise_clip
-        return Choice(
-            jnp.clip(action + jnp.clip(config.target_noise * noise, -limit, limit), -1, 1)
-        )
-
-    return ActorKind(Head(space, bounding="tanh"), noisy_explorer(space, config), plain, smoothed)
-
-
-def td3(env: Env, config: TD3Config, networks: Networks) -> Algorithm:
-    """TD3, and with one critic, no delay and no target noise, DDPG."""
-    assert isinstance(env.action_space, Box)
-    kind = deterministic_actor(env.action_space, config)
-    return off_policy(env, config, networks, actor_critic(config, networks, kind))
-
-
-def hard_gumbel_softmax(logits: Array, gumbel_noise: Array) -> Array:
-    """A one-hot sample of `softmax(logits)`, with the gradient of the soft sample."""
-    noisy = logits + gumbel_noise
-    soft = jax.nn.softmax(noisy)
-    hard = jax.nn.one_hot(noisy.argmax(-1), logits.shape[-1], dtype=logits.dtype)
-    return hard + (soft - jax.lax.stop_gradient(soft))
-
-
-def gumbel_td3(env: Env, config: GumbelTD3Config, networks: Networks) -> Algorithm:
-    space = env.action_space
-    assert isinstance(space, Discrete)
-
-    def sampled(noise: Array, head: Head, prediction: Prediction) -> Choice:
-        return Choice(space.untable(hard_gumbel_softmax(prediction.location, space.table(noise))))
-
-    def greedy(noise: Array, head: Head, prediction: Prediction) -> Choice:
-        return Choice(action_features(space, prediction.action))
-
-    explorer = epsilon_explorer(space, config, networks.init is not None)
-    gumbel = functools.partial(jax.random.gumbel, dtype=jnp.float32)
-    kind = ActorKind(Head(space, "logits"), explorer, sampled, greedy, gumbel)
-    return off_policy(env, config, networks, actor_critic(config, networks, kind))
+    critics: int = static(1)
+    policy_delay: int = static(1)
+    target_noise: float = 0.0

@@ -12,7 +12,8 @@ from pdjax.errors import (
     require_count,
     require_positive,
 )
-from pdjax.rl.config import DDPGConfig, TD3Config
+from pdjax.rl.config import DeterministicConfig
+from pdjax.rl.td3 import DDPGConfig
 
 CRITIC_INPUTS = ("centralised", "independent", "mean_action")
 TEACHER_REWARDS = ("cr", "dr", "veg")
@@ -20,7 +21,7 @@ META_METHODS = ("maml", "first_order", "baseline")
 _DDPG_FIELDS = "critics", "policy_delay", "target_noise"
 
 
-class TeamConfig(TD3Config):
+class TeamConfig(DeterministicConfig):
     """`algorithm` and `critic` are one name for every agent, or a dict of names by agent."""
 
     name: ClassVar[str] = "team"
@@ -46,7 +47,7 @@ class TeamConfig(TD3Config):
     def critic_of(self, agent: str) -> str:
         return _for_agent(self.critic, agent, "centralised")
 
-    def member(self, agent: str) -> TD3Config:
+    def member(self, agent: str) -> DeterministicConfig:
         ddpg = {name: getattr(DDPGConfig(), name) for name in _DDPG_FIELDS}
         return dataclasses.replace(self, **ddpg) if self.algorithm_of(agent) == "ddpg" else self
 

@@ -19,10 +19,10 @@ from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Shape
 from pdjax.policy.team import Team
+from pdjax.rl.actor_critic import CriticView, actor_critic, critic_of, deterministic_actor
 from pdjax.rl.experience import action_features
 from pdjax.rl.networks import Networks
 from pdjax.rl.off_policy import Agent, Context, Transitions, example_transition, horizon_of
-from pdjax.rl.td3 import CriticView, actor_critic, critic_of, deterministic_actor
 from pdjax.teaching.config import TeamConfig
 
 Agents = dict[str, Agent]

@@ -12,15 +12,9 @@ from pdjax.core.store import Store
 from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Shape
-from pdjax.rl.config import TD3Config
 from pdjax.rl.networks import Networks
-from pdjax.rl.off_policy import (
-    Agent,
-    Context,
-    Transitions,
-    example_transition,
-    round_of_updates,
-)
+from pdjax.rl.off_policy import Agent, Context, Transitions, example_transition, round_of_updates
+from pdjax.rl.td3 import TD3Config
 from pdjax.teaching.classroom import Classroom, Lifetime, Report
 from pdjax.teaching.config import TeachingConfig
 from pdjax.teaching.teacher import advice_of, teacher_spaces, teachers_rule

@@ -14,12 +14,11 @@ from pdjax.envs.team_env import AgentSpaces
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Shape
-from pdjax.rl.config import TD3Config
+from pdjax.rl.actor_critic import Choice, actor_critic, deterministic_actor
+from pdjax.rl.config import DeterministicConfig
+from pdjax.rl.gumbel_td3 import hard_gumbel_softmax
 from pdjax.rl.networks import Networks
-from pdjax.rl.off_policy import (
-    Rule,
-)
-from pdjax.rl.td3 import Choice, actor_critic, deterministic_actor, hard_gumbel_softmax
+from pdjax.rl.off_policy import Rule
 from pdjax.teaching.classroom import Advice, Advisor, Briefing, Classroom
 from pdjax.teaching.config import TeachingConfig
 
@@ -63,7 +62,7 @@ def _choice(what: Array, when: Array) -> Array:
     return jnp.concatenate([what, when], axis=-1)
 
 
-def teachers_rule(networks: Networks, space: Box, config: TD3Config, anchor: Any) -> Rule:
+def teachers_rule(networks: Networks, space: Box, config: DeterministicConfig, anchor: Any) -> Rule:
     """Updates take batches of groups. *What* is smoothed in targets; *when* is a Gumbel sample."""
     kind = deterministic_actor(space, config)
 

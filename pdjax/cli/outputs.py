@@ -1,0 +1,66 @@
+"""Checking a command's output files before it starts, and writing them after."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pdjax
+from pdjax.errors import InputError
+
+Output = tuple[str, dict[str, Any]]  # For people, and for scripts.
+
+
+def check_distinct(outputs: Sequence[Path | None], inputs: Sequence[str]) -> None:
+    """Refuse outputs that cannot be written, or that would overwrite an input or each other."""
+    from pdjax.formats.files import check_writable
+
+    targets = [check_writable(path) for path in outputs if path is not None]
+    if len(set(targets)) < len(targets):
+        raise InputError("Two outputs have the same name. Give each its own.")
+    for source in inputs:
+        if Path(source).expanduser().resolve() in targets or _located(source) in targets:
+            raise InputError(f"The output would overwrite the input {source}. Choose another name.")
+
+
+def _located(source: str) -> Path | None:
+    """The policy file behind a folder, or behind a name without its extension."""
+    from pdjax.formats.loading import locate
+
+    with contextlib.suppress(InputError):  # Loading it will say what is wrong.
+        return None if source.startswith("hf://") else locate(source).resolve()
+    return None
+
+
+def check_outputs(out: Path | None, plot: Path | None, inputs: Sequence[str]) -> None:
+    if plot is not None:
+        from pdjax.jobs.reports.plots import check_plot_path
+
+        check_plot_path(plot)
+    if out is not None and out.suffix.lower() in (".zip", ".onnx", ".c", ".pkl"):
+        raise InputError(f"--out writes safetensors, not {out.suffix}. End it in .safetensors.")
+    check_distinct([out, plot], inputs)
+
+
+def writes() -> bool:
+    from pdjax.jobs.execution.devices import is_writer
+
+    return is_writer()
+
+
+def spare_name(path: Path) -> Path:
+    """For unfinished work, which must not replace a file that is there."""
+    spares = (path.with_stem(f"{path.stem}.interrupted{n or ''}") for n in itertools.count())
+    return next(x for x in itertools.chain([path], spares) if not x.expanduser().exists())
+
+
+def written(result: Any, trained: Any, out: Path | None, plot: Path | None) -> Output:
+    text, data = str(result), result.to_dict()
+    if out is not None and writes():
+        pdjax.save(trained, out)
+        data |= {"out": str(out), "file_bytes": out.expanduser().stat().st_size}
+        text += f"\nsaved    {out}, {data['file_bytes']:,} bytes"
+    if plot is not None and writes():
+        result.plot(plot)
+    return text, data

@@ -1,0 +1,1 @@
+"""Importing ONNX policies as JAX functions."""

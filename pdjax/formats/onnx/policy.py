@@ -1,0 +1,191 @@
+"""An ONNX graph as a policy, and what its inputs and output mean once the task is known."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pdjax.errors import InputError
+from pdjax.formats.onnx.program import Input, Node, Place, Program
+from pdjax.policy.heads import Bounding, Head, Kind
+from pdjax.policy.networks import Memory, Params
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Shape, Space
+from pdjax.policy.wrap import unflatten
+
+_SOFTMAXES = ("LogSoftmax", "Softmax")
+_SELECTING = ("Expand", "Gather", "Slice", "Split", "Transpose")
+_AS_THEY_ARE = 'load it with bounding="clip" (--bounding clip)'
+
+
+@dataclasses.dataclass(frozen=True)
+class OnnxNetwork:
+    """Runs `program` as far as the value `output`. Its params are the weights, by place."""
+
+    program: Program
+    output: str
+    observation_space: Space
+    bounding: Bounding | None  # As the user stated it.
+    choices: Discrete | None = None  # The output is one of these, which the head reads one-hot.
+    knows_spaces: bool = False
+    notes: tuple[str, ...] = ()
+
+    def initial_memory(self, batch_shape: Shape) -> Memory:
+        return ()
+
+    def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
+        if inputs.ndim > 1:
+            return jax.vmap(self.apply, (None, 0, None))(params, inputs, memory)
+        outputs = self.program.run(params, self._feed(inputs), self.output)
+        if self.choices is not None:
+            outputs = self.choices.flatten(outputs.astype(jnp.int32).reshape(self.choices.shape))
+        return outputs.astype(jnp.float32), memory
+
+    def _feed(self, flat: Array) -> list[Array]:
+        """A policy's flat input has discrete parts one-hot, where a graph may want their index."""
+        inputs, space = self.program.inputs, self.observation_space
+        parts = [space]
+        if isinstance(space, Group) and len(inputs) > 1:
+            parts = [part for _, part in space.parts]
+        pieces = jnp.split(flat, np.cumsum([part.size for part in parts[:-1]], dtype=int))
+        return [
+            piece if piece.size == math.prod(each.shape) else _with_indices(part, piece)
+            for each, part, piece in zip(inputs, parts, pieces, strict=True)
+        ]
+
+
+def _with_indices(space: Space, flat: Array) -> Array:
+    return jnp.concatenate([x.ravel() for x in jax.tree.leaves(unflatten(space, flat))])
+
+
+def as_policy(program: Program, weights: Mapping[Place, Any], bounding: Bounding | None) -> Policy:
+    """A policy that acts as the file does, with only the spaces that the graph itself shows."""
+    boxes: dict[str, Space] = {each.name: Box(each.shape) for each in program.inputs}
+    observed = Group.of(boxes) if len(boxes) > 1 else boxes[program.inputs[0].name]
+    output, last = program.output, program.source(program.output)
+    shape = program.types[output].shape
+    batched = any(each.batch_shape for each in program.inputs) and shape[:1] == (program.rows,)
+    if not math.prod(shape) or (program.rows > 1 and not batched):
+        raise InputError(f"its output, of shape {shape}, is not an action for each observation.")
+    head = Head(Box(shape[batched:]), bounding=bounding or "clip")
+    # The scores behind a choice teach more than the choice does.
+    if last.operator == "ArgMax" and _is_over_a_row(program, last, default_axis=0):
+        output, kind = _scores(program, last.inputs[0])
+        head = Head(Discrete(program.size(output) // program.rows), kind)
+    network = OnnxNetwork(program, output, observed, bounding)
+    return Policy(jax.tree.map(jnp.asarray, weights), None, network, head, observed)
+
+
+def _is_over_a_row(program: Program, node: Node, default_axis: int) -> bool:
+    """Whether a node works along an axis that holds all of one observation's numbers."""
+    scores = program.types[node.inputs[0]]
+    length = scores.shape[node.attributes.get("axis", default_axis)]
+    return length * program.rows == scores.size and not node.attributes.get("select_last_index")
+
+
+def _scores(program: Program, name: str) -> tuple[str, Kind]:
+    """Only a softmax, or the name, shows that scores stand for a distribution."""
+    last = program.source(name)
+    if last.operator in _SOFTMAXES:
+        if _is_over_a_row(program, last, default_axis=-1):
+            return last.inputs[0], "logits"
+        if last.operator == "LogSoftmax":
+            return name, "logits"
+    return name, "logits" if "logit" in name.lower() else "q_values"
+
+
+def fitted(policy: Policy, observed: Space, actions: ActionSpace) -> Policy:
+    """An ONNX policy with a task's spaces for its own, as far as it fits them. Others are kept."""
+    network = policy.network
+    if not isinstance(network, OnnxNetwork) or network.knows_spaces:
+        return policy
+    network, head = _fit_observations(network, observed), policy.head
+    if isinstance(actions, Discrete):
+        network, head = _fit_choices(network, head, actions)
+    elif isinstance(head.space, Box) and head.space.size == actions.size:
+        network, head = _fit_real_actions(network, actions)
+    return policy.replace(
+        network=dataclasses.replace(network, knows_spaces=True),
+        head=head,
+        observation_space=network.observation_space,
+    )
+
+
+def assumed(policy: Policy) -> tuple[str, ...]:
+    """What `fitted` had to assume about a policy, as notes for a report."""
+    return policy.network.notes if isinstance(policy.network, OnnxNetwork) else ()
+
+
+def _fit_observations(network: OnnxNetwork, given: Space) -> OnnxNetwork:
+    inputs = network.program.inputs
+    parts = dict(given.parts) if isinstance(given, Group) else {}
+    if all(each.name in parts and _can_feed(parts[each.name], each) for each in inputs):
+        named = Group.of({each.name: parts[each.name] for each in inputs})
+        return dataclasses.replace(network, observation_space=named)
+    fitting = {key: part for key, part in parts.items() if _can_feed(part, inputs[0])}
+    if len(inputs) > 1 or not (_can_feed(given, inputs[0]) or len(fitting) == 1):
+        return network
+    space = given if _can_feed(given, inputs[0]) else Group.of(fitting)
+    notes = (f"The ONNX policy's one input is fed {space}.",) if len(parts) > 1 else ()
+    return dataclasses.replace(network, observation_space=space, notes=notes)
+
+
+def _can_feed(space: Space, wanted: Input) -> bool:
+    """An image must have the same layout. A vector takes anything of its size, flattened."""
+    if sum(length > 1 for length in wanted.shape) > 1:
+        return space == Box(wanted.shape)
+    flat = jax.ShapeDtypeStruct((space.size,), np.float32)
+    with_indices = jax.eval_shape(lambda flat: _with_indices(space, flat), flat)
+    return math.prod(wanted.shape) in (space.size, with_indices.size)
+
+
+def _fit_choices(network: OnnxNetwork, head: Head, actions: Discrete) -> tuple[OnnxNetwork, Head]:
+    program = network.program
+    if isinstance(head.space, Discrete):
+        same = head.space.count == actions.count
+        return network, dataclasses.replace(head, space=actions) if same else head
+    # Stable-Baselines3 gives binary choices as rounded floats.
+    rounded = program.source(program.output).operator in ("ArgMax", "Round")
+    if rounded or program.types[program.output].dtype != np.float32:
+        if head.space.size == math.prod(actions.shape):
+            return dataclasses.replace(network, choices=actions), Head(actions)
+    elif head.space.size == actions.size:
+        output, kind = _scores(program, program.output)
+        return dataclasses.replace(network, output=output), Head(actions, kind)
+    return network, head
+
+
+def _fit_real_actions(network: OnnxNetwork, actions: Box) -> tuple[OnnxNetwork, Head]:
+    center, radius = actions.center_and_radius
+    limit = _unit_limit(network.program, network.output)
+    if network.bounding or not limit or (not center.any() and np.all(radius == 1)):
+        return network, Head(actions, bounding=network.bounding or "clip")
+    if limit == "Clip":
+        raise InputError(
+            f"The ONNX policy clips its outputs to [-1, 1], but the task takes {actions}. If they "
+            f"are actions as they stand, {_AS_THEY_ARE}. If [-1, 1] stands for the task's bounds, "
+            'load it with bounding="scale".'
+        )
+    note = (
+        f"The ONNX policy ends in a tanh, so [-1, 1] is stretched over the task's actions, "
+        f"{actions}. If its outputs are actions as they stand, {_AS_THEY_ARE}."
+    )
+    network = dataclasses.replace(network, notes=(*network.notes, note))
+    return network, Head(actions, bounding="scale")
+
+
+def _unit_limit(program: Program, name: str) -> str | None:
+    """Tanh or Clip, if that is what finally keeps a value within [-1, 1]."""
+    clipped = False
+    while (last := program.source(name)).operator in (*_SELECTING, "Clip", "Concat"):
+        if last.operator == "Clip":
+            bounds: list[Any] = [program.constants.get(x) for x in last.inputs[1:]]
+            bounds = bounds or [last.attributes.get(edge) for edge in ("min", "max")]
+            clipped |= [np.ravel(bound).tolist() for bound in bounds] == [[-1], [1]]
+        name = last.inputs[0]
+    return "Tanh" if last.operator == "Tanh" else "Clip" if clipped else None

@@ -1,0 +1,50 @@
+"""Importing a feed-forward policy from an ONNX file."""
+
+from pathlib import Path
+from typing import Any
+
+from pdjax.errors import InputError
+from pdjax.formats.checks import check_acts
+from pdjax.formats.descriptions import METADATA_KEY, read_action_space, read_space, read_task
+from pdjax.formats.limits import read_json
+from pdjax.formats.onnx.parsing import parse
+from pdjax.formats.onnx.policy import as_policy, fitted
+from pdjax.formats.onnx.weights import separate
+from pdjax.formats.sb3 import vec_normalize
+from pdjax.formats.sb3.inputs import lay_out
+from pdjax.policy.heads import Bounding
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Group
+
+
+def read(path: Path, normalizer: vec_normalize.Choice, bounding: Bounding | None) -> Policy:
+    policy = _convert(path, normalizer, bounding)
+    check_acts(policy)
+    return policy
+
+
+def _convert(path: Path, normalizer: vec_normalize.Choice, bounding: Bounding | None) -> Policy:
+    parsed, metadata = parse(path)
+    program, weights = separate(parsed.folded())
+    if METADATA_KEY in metadata:  # pdjax wrote it, with its normaliser and bounds inside.
+        return _as_described(as_policy(program, weights, "clip"), metadata)
+    policy = as_policy(program, weights, bounding)
+    if not normalizer:
+        return policy
+    space = policy.observation_space
+    parts: Any = dict(space.parts) if isinstance(space, Group) else {None: space}
+    inputs = lay_out(parts, set(), set(), frames=1)
+    return policy.replace(normalizer=vec_normalize.read(Path(normalizer).expanduser(), inputs))
+
+
+def _as_described(policy: Policy, metadata: dict[str, str]) -> Policy:
+    described = read_json(metadata[METADATA_KEY])
+    observed = read_space(described["observation_space"])
+    actions = read_action_space(described["action_space"])
+    policy = fitted(policy, observed, actions)
+    if (policy.observation_space, policy.action_space) != (observed, actions):
+        raise InputError(
+            f"its graph does not map {observed} to {actions}, as its metadata says. "
+            "Export it again."
+        )
+    return policy.replace(task=read_task(described["task"]))

@@ -1,0 +1,1 @@
+"""Importing Stable-Baselines3 agents, without torch."""

@@ -1,0 +1,1 @@
+"""What jobs return: figures, intervals, text and plots."""
