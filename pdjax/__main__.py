@@ -1,5 +1,3 @@
-import sys
+from pdjax.cli import program
 
-from pdjax.cli import main
-
-sys.exit(main())
+program()

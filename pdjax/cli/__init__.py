@@ -1,10 +1,12 @@
 """The command line: a thin shell over the library, which it imports only once it has a job."""
 
 import contextlib
+import gc
 import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 import tyro
 
@@ -42,6 +44,14 @@ def _run(command: Command) -> Output:
             pdjax.save(interrupted.policy, path := spare_name(out))
             print(f"pdjax: interrupted; the best so far is saved as {path}", file=sys.stderr)
         raise
+
+
+def program() -> NoReturn:
+    """As a process of its own, which need not collect garbage often, or at all as it ends."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(args: Sequence[str] | None = None) -> int:

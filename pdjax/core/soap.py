@@ -98,11 +98,20 @@ def scale_by_soap(
             return None
         return side._replace(covariance=b2 * side.covariance + gradient @ gradient.T)
 
-    def refresh(leaves: list[_Leaf]) -> list[_Leaf]:
-        def eigenbasis(side: _Side | None) -> _Side | None:
-            return side and side._replace(basis=eigh(side.covariance)[1])
+    def refreshed(leaves: list[_Leaf], due: Array) -> list[_Leaf]:
+        """Only the bases pass through the `cond`, which copies all that it returns."""
 
-        return [x._replace(rows=eigenbasis(x.rows), columns=eigenbasis(x.columns)) for x in leaves]
+        def over_sides(function: Any, *others: Any) -> Any:
+            sides = [(leaf.rows, leaf.columns) for leaf in leaves]
+            return jax.tree.map(function, sides, *others, is_leaf=lambda x: isinstance(x, _Side))
+
+        bases = jax.lax.cond(
+            due,
+            lambda: over_sides(lambda side: eigh(side.covariance)[1]),
+            lambda: over_sides(lambda side: side.basis),
+        )
+        sides = over_sides(lambda side, basis: side._replace(basis=basis), bases)
+        return [x._replace(rows=a, columns=b) for x, (a, b) in zip(leaves, sides, strict=True)]
 
     @jax.default_matmul_precision("highest")
     def update(gradients: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
@@ -112,7 +121,7 @@ def scale_by_soap(
             leaf._replace(rows=accumulate(leaf.rows, g), columns=accumulate(leaf.columns, g.T))
             for leaf, g in zip(state.leaves, matrices, strict=True)
         ]
-        leaves = jax.lax.cond(state.updates % refresh_every == 0, refresh, lambda x: x, leaves)
+        leaves = refreshed(leaves, state.updates % refresh_every == 0)
         count = state.updates + 1
         debias = jnp.sqrt(1 - b2**count) / (1 - b1**count)
         steps = []

@@ -14,7 +14,7 @@ from pdjax.errors import InputError, require_choice
 from pdjax.policy.spaces import Box, Discrete, Observation, observation_space_like
 
 # Its drawing libraries take most of the time of gymnax's import.
-with postponed("matplotlib.animation", "matplotlib.colors", "matplotlib.pyplot", "seaborn"):
+with postponed("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn"):
     import gymnax
     from gymnax.environments import spaces
     from gymnax.environments.environment import Environment

@@ -12,6 +12,7 @@ from pdjax.envs.mujoco_env import MujocoEnv
 from pdjax.envs.mujoco_tasks import RULES
 from pdjax.envs.small_tasks import small_task
 from pdjax.errors import InputError, require_choice, require_count
+from pdjax.garbage import not_collecting
 from pdjax.policy.task import Task
 
 LIBRARIES = ("brax", "gymnasium", "gymnax", "pdjax", "playground")
@@ -25,6 +26,7 @@ _CLASSIC_CONTROL = (
 )
 
 
+@not_collecting()
 def make_env(
     env: Any,
     /,

@@ -8,25 +8,29 @@ from collections.abc import Iterator
 from typing import Any
 
 
-class _StandIn(types.ModuleType):
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("__"):  # Tools probe every module for such names.
-            raise AttributeError(attribute)
-        self.withdraw()
-        return getattr(importlib.import_module(self.__name__), attribute)
-
-    def withdraw(self) -> None:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-
-
 @contextlib.contextmanager
 def postponed(*names: str) -> Iterator[None]:
     """Code that imports these modules inside the block gets stand-ins, which load when used."""
-    stand_ins = [_StandIn(name) for name in names if name not in sys.modules]
-    sys.modules.update({stand_in.__name__: stand_in for stand_in in stand_ins})
+
+    class StandIn(types.ModuleType):
+        def __getattr__(self, attribute: str) -> Any:
+            if attribute.startswith("__"):  # Tools probe every module for such names.
+                raise AttributeError(attribute)
+            withdraw()
+            return getattr(importlib.import_module(self.__name__), attribute)
+
+    def withdraw() -> None:
+        for name, stand_in in stand_ins.items():
+            if sys.modules.get(name) is stand_in:
+                del sys.modules[name]
+
+    stand_ins = {name: StandIn(name) for name in names if name not in sys.modules}
+    for name, stand_in in stand_ins.items():
+        package, _, part = name.rpartition(".")
+        if package in stand_ins:
+            setattr(stand_ins[package], part, stand_in)
+    sys.modules.update(stand_ins)
     try:
         yield
     finally:
-        for stand_in in stand_ins:
-            stand_in.withdraw()
+        withdraw()

@@ -160,6 +160,8 @@ def _train(
         judge = judges.against_teachers(court, teachers)
     else:
         judge = judges.by_return(court, teachers)
+    if court is not None and run.driver.state is not None:  # A sweep's batch holds its runs'.
+        court.expect((run.driver.state.policy, *teachers))
     if isinstance(config, SupervisedConfig):
         return run.in_stages(config.stages(), judge)
     # BPD's earlier students may earn more, but they have not been pruned yet.

@@ -8,7 +8,7 @@ run validates and stops exactly as it would alone.
 import dataclasses
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from pdjax.core.rollout import Episodes
@@ -104,8 +104,8 @@ class _LaneExecutor(Executor):
     def record(self, entry: Any, run: int | None = None) -> None:
         self._batch.executor.record(entry, self._lane)
 
-    def play(self, *arguments: Any) -> Episodes:
-        return cast(Episodes, self._batch.ask(self._lane, "play", arguments))
+    def play(self, batches: Sequence[tuple[Any, ...]]) -> list[Episodes]:
+        return [self._batch.ask(self._lane, "play", arguments) for arguments in batches]
 
     def driver(self, recipe: Recipe, seed: int, stream: Stream | None = None) -> Driver:
         self._batch.ask(self._lane, "start", Start(recipe, seed))

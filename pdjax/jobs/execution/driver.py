@@ -72,8 +72,9 @@ class Driver:
         key, self._key = stream_key(seed, Stream.INIT), stream_key(seed, Stream.TRAINING)
         if stream is not None:
             key, self._key = jax.random.split(stream_key(seed, stream))
-        self.state, self.steps = executor.compute(initial_state, recipe, key, runs_once=True), 0
+        self.state, self.steps = executor.shapes(initial_state, recipe, key), 0
         executor.prepare(run_chunk, *self._chunk_arguments(0))
+        self.state = executor.compute(initial_state, recipe, key, runs_once=True)
 
     def run(self, steps: int) -> Iterator[tuple[int, dict[str, Any]]]:
         """Advance, yielding each chunk's length and summed metrics. The old state is consumed."""

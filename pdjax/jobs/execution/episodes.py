@@ -68,6 +68,20 @@ def play_batch(
     return played
 
 
+def batches_of(
+    env: Env,
+    players: Sequence[Policy | Team],
+    player: int,
+    key: Array,
+    numbers: range,
+    sample: bool = False,
+) -> list[tuple[Any, ...]]:
+    """The arguments of `play_batch` for those episodes."""
+    fixed = env, tuple(players), Sampling(sample), key
+    firsts = numbers[:: env.episode_batch]
+    return [(*fixed, *np.array([player, first, numbers.stop], np.int32)) for first in firsts]
+
+
 def play_episodes(
     env: Env,
     players: Sequence[Policy | Team],
@@ -78,14 +92,5 @@ def play_episodes(
     sample: bool = False,
 ) -> Episodes:
     """Episodes of `players[player]`, or of `RANDOM`. An episode's number decides its start."""
-    batches = [
-        executor.play(
-            env,
-            tuple(players),
-            Sampling(sample),
-            key,
-            *np.array([player, first, numbers.stop], np.int32),
-        )
-        for first in numbers[:: env.episode_batch]
-    ]
+    batches = executor.play(batches_of(env, players, player, key, numbers, sample))
     return Episodes(*jax.tree.map(lambda *xs: np.concatenate(xs)[: len(numbers)], *batches))

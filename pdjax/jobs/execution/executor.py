@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -15,6 +15,7 @@ from jax.sharding import Mesh
 from pdjax.core.rollout import Episodes
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
+from pdjax.garbage import not_collecting
 from pdjax.jobs.execution.devices import agreed
 from pdjax.jobs.execution.driver import Driver, Recipe, parts_of
 from pdjax.jobs.execution.episodes import play_batch
@@ -81,10 +82,16 @@ class Executor:
     def driver(self, recipe: Recipe, seed: int, stream: Stream | None = None) -> Driver:
         return Driver(recipe, seed, self, stream)
 
-    def play(self, *arguments: Any) -> Episodes:
-        """The arguments are those of `play_batch`."""
-        episodes: Episodes = self.call(play_batch, *arguments)
-        return episodes
+    def play(self, batches: Sequence[tuple[Any, ...]]) -> list[Episodes]:
+        """Each holds the arguments of `play_batch`."""
+        if self.replaying or batches[0][0].on_the_host:
+            return [self.call(play_batch, *arguments) for arguments in batches]
+        # One batch of a JAX engine uses about one core.
+        played = iter(self.compute_each(play_batch, batches))
+        return [self.answer(lambda: next(played), lambda: None) for _ in batches]
+
+    def prepare_play(self, arguments: tuple[Any, ...]) -> None:
+        self.prepare(play_batch, *arguments)
 
     def call(self, function: Any, *args: Any) -> Any:
         return self.answer(
@@ -115,17 +122,16 @@ class Executor:
         return mesh
 
     def shapes(self, function: Any, *args: Any, **static: Any) -> Any:
-        with self._placing():
+        with self._building(args):
             return function.eval_shape(*args, **static)
 
     def prepare(self, function: Any, *args: Any, **static: Any) -> None:
         """Start compiling on another core, for the next call of `function`."""
-        started, pool = time.perf_counter(), ThreadPoolExecutor(1)
-        with self._placing():
+        pool = ThreadPoolExecutor(1)
+        with self._building(args):
             lowered = function.lower(*args, **static)
         self._compiling[function] = pool.submit(lowered.compile, _options(False))
         pool.shutdown(wait=False)
-        self._compile_seconds += time.perf_counter() - started
 
     def compute(self, function: Any, *args: Any, runs_once: bool = False, **static: Any) -> Any:
         return self.compute_each(function, [args], runs_once, **static)[0]
@@ -134,15 +140,10 @@ class Executor:
         self, function: Any, calls: Sequence[Sequence[Any]], runs_once: bool = False, **static: Any
     ) -> list[Any]:
         """Calls of one shape. JAX caches the compilation, so only a first call pays for it."""
-        self._check_spreadable(calls[0])
-        started, prepared = time.perf_counter(), self._compiling.pop(function, None)
-        with self._placing():
-            compiled = (
-                prepared.result()
-                if prepared
-                else function.lower(*calls[0], **static).compile(_options(runs_once))
-            )
-        self._compile_seconds += time.perf_counter() - started
+        with self._building(calls[0]):
+            if function in self._compiling:
+                self._compiling.pop(function).result()
+            compiled = function.lower(*calls[0], **static).compile(_options(runs_once))
 
         def run(args: Sequence[Any]) -> Any:
             return jax.block_until_ready(compiled(*args))
@@ -161,8 +162,15 @@ class Executor:
     def close(self) -> None:
         pass
 
-    def _placing(self) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext() if self._mesh is None else jax.set_mesh(self._mesh)
+    @contextlib.contextmanager
+    def _building(self, args: Sequence[Any]) -> Iterator[None]:
+        """Tracing or compiling for this executor's devices."""
+        self._check_spreadable(args)
+        started = time.perf_counter()
+        placing = contextlib.nullcontext() if self._mesh is None else jax.set_mesh(self._mesh)
+        with placing, not_collecting():
+            yield
+        self._compile_seconds += time.perf_counter() - started
 
     def _check_spreadable(self, args: Sequence[Any]) -> None:
         for env in parts_of(args, Env) if self._mesh is not None else ():

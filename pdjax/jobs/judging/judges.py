@@ -8,7 +8,7 @@ import numpy as np
 
 from pdjax.core.rollout import Episodes
 from pdjax.envs.base import Env
-from pdjax.jobs.execution.episodes import RANDOM, play_episodes
+from pdjax.jobs.execution.episodes import RANDOM, batches_of, play_episodes
 from pdjax.jobs.execution.executor import Executor
 from pdjax.jobs.execution.seeds import Stream, stream_key
 from pdjax.jobs.judging.scoreboard import Scoreboard
@@ -27,6 +27,10 @@ class Court:
 
     def play(self, players: Sequence[Policy], player: int, numbers: range) -> Episodes:
         return play_episodes(self.env, players, player, self._key, numbers, self._executor)
+
+    def expect(self, players: Sequence[Policy]) -> None:
+        """Compile the episodes of players like these, while the algorithm is being compiled."""
+        self._executor.prepare_play(batches_of(self.env, players, 0, self._key, range(1))[0])
 
     def random_start(self, players: Sequence[Policy]) -> tuple[np.ndarray, bool]:
         """A first batch of the uniform policy's returns, and whether episodes can fail early."""
