@@ -12,7 +12,7 @@ from judge import arguments, finish
 import pdjax
 from pdjax.jobs.execution.executor import Executor
 
-UPDATES = 256
+UPDATES = 80  # Two of SOAP's refreshes.
 
 
 def equations(jaxpr: core.Jaxpr) -> Iterator[Any]:
@@ -54,13 +54,14 @@ def bare_loop(products: list[Any]) -> tuple[Any, Any]:
     return jax.jit(loop), (operands, [jnp.ones(x.outvars[0].aval.shape) for x in products])
 
 
-def microseconds(function: Any, *arguments: Any) -> float:
+def microseconds(*calls: tuple[Any, ...]) -> list[float]:
+    """The best of each. They take turns, so that a busy moment slows all alike."""
     executor, times = Executor(), []
-    for _ in range(6):
+    for call in calls * 12:
         started = time.perf_counter()
-        executor.compute(function, *arguments)
+        executor.compute(*call)
         times.append(time.perf_counter() - started)
-    return min(times) / UPDATES * 1e6
+    return [min(times[index :: len(calls)]) / UPDATES * 1e6 for index in range(len(calls))]
 
 
 def main() -> None:
@@ -86,10 +87,9 @@ def main() -> None:
                 state, _ = Executor().compute(jitted, key, state)
                 bare, operands = bare_loop(products_of_an_update(step, key, state))
                 row = {"loop": name, "width": width, "optimizer": optimizer}
-                row |= {
-                    "update_us": microseconds(jitted, key, state),
-                    "bare_us": microseconds(bare, *operands),
-                }
+                row["update_us"], row["bare_us"] = microseconds(
+                    (jitted, key, state), (bare, *operands)
+                )
                 rows.append(row | {"share_of_bare_speed": row["bare_us"] / row["update_us"]})
                 print(rows[-1], flush=True)
     finish(rows, args.json)

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from judge import Judge, arguments, finish
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from races import MARK, launch, peer_students, run_pdjax
 
 import pdjax
@@ -12,10 +14,26 @@ import pdjax
 TASK = "HalfCheetah-v4"
 
 
+def plot(rows: list[dict[str, Any]], path: Path) -> None:
+    figure = Figure(figsize=(7, 2.4), layout="constrained")
+    axes = figure.subplots()
+    for name, label, color in (("pdjax", "pdjax", "C0"), ("peer", "imitation's DAgger", "C1")):
+        for row in rows:
+            curve = zip(*row[f"{name}_curve"], strict=True)
+            axes.plot(*curve, ".-", color=color, label=None if row["seed"] else label)
+    axes.axhline(MARK, color="grey", linestyle="--", linewidth=1, label=f"{MARK:.0%}")
+    axes.set(xlabel="seconds from launch", ylabel="share of return kept", xlim=(0, None))
+    axes.set(title="A 64x64 student of a SAC HalfCheetah teacher", ylim=(0, 1.05))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--peer-python", required=True, help="the Python that has imitation")
     parser.add_argument("--peer-seconds", type=float, default=300, help="when to stop the peer")
+    parser.add_argument("--plot", type=Path, help="also draw every seed's curves here")
     args = parser.parse_args()
     path = args.zoo / "sac/HalfCheetah-v3_1/HalfCheetah-v3.zip"
     teacher = pdjax.load(path)
@@ -52,6 +70,8 @@ def main() -> None:
         print(row, flush=True)
         rows.append(row | {"pdjax_curve": stages, "peer_curve": curve})
     finish(rows, args.json)
+    if args.plot:
+        plot(rows, args.plot)
 
 
 if __name__ == "__main__":

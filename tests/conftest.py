@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 import pdjax
 from pdjax.jobs.execution.executor import _CPU_OPTIONS
 
+gc.set_threshold(100_000)  # JAX's caches make a full collection slow.
 # Compile the tests' own functions as fast as the jobs compile theirs.
 os.environ["XLA_FLAGS"] = " ".join(f"--{k}={v}".lower() for k, v in _CPU_OPTIONS.items())
 # One cache for the whole run, its workers and its commands, and never the user's own.

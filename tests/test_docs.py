@@ -38,7 +38,7 @@ PAGES = {
     "long-jobs": lambda n: (
         len(Path("stages.jsonl").read_text().splitlines()) == len(n["result"].log)
     ),
-    "extending": lambda n: n["result"].kept > 0.97,
+    "extending": lambda n: n["result"].kept > 0.97 and n["climbed"].mean > -1.5,
 }
 
 
@@ -79,13 +79,7 @@ NOTEBOOKS = {  # Smaller values for its constants, and what must then hold.
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(path.stem, marks=[pytest.mark.slow] if "teach" in path.stem.split("_") else [])
-        for path in sorted(ROOT.glob("notebooks/*.ipynb"))
-    ],
-)
+@pytest.mark.parametrize("name", sorted(x.stem for x in ROOT.glob("notebooks/*.ipynb")))
 def test_a_notebook_runs(name, tmp_path, monkeypatch):
     cells = json.loads((ROOT / f"notebooks/{name}.ipynb").read_text())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")

@@ -4,9 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from probes import Noise, Poisoned
+from scipy import stats
 
 import pdjax
-from pdjax.jobs.judging.validation import Validator
+from pdjax.jobs.judging.scoreboard import reaches
+from pdjax.jobs.judging.validation import Returns, Validator
 from pdjax.jobs.reports import statistics
 from pdjax.policy.spaces import Box
 
@@ -77,6 +79,40 @@ def test_the_interval_for_kept_covers_the_truth_as_often_as_it_claims():
 def player(mean, std=0.0, seed=0):
     returns = np.random.default_rng(seed).normal(0, std, 100)
     return lambda numbers: mean + returns[numbers.start : numbers.stop]
+
+
+@pytest.mark.parametrize("count", [2, 7, 100, 301])
+def test_intervals_are_scipys(count):
+    student, teacher, random = np.random.default_rng(count).normal([[8], [9], [0]], 1, (3, count))
+
+    def interval(statistic, *samples, paired=True):
+        options = {"n_resamples": 4000, "method": "percentile", "batch": 10**6 // count}
+        rng = np.random.default_rng(0)
+        found = stats.bootstrap(samples, statistic, paired=paired, rng=rng, **options)
+        return pytest.approx(tuple(found.confidence_interval))
+
+    def share(student, teacher, random, axis):
+        return (student.mean(axis) - random.mean(axis)) / (teacher.mean(axis) - random.mean(axis))
+
+    def middle(values, axis):
+        return stats.trim_mean(values, 0.25, axis)
+
+    returns = student, teacher, random
+    assert statistics.mean_interval(student) == interval(np.mean, student)
+    assert statistics.share_kept(*returns)[1] == interval(share, *returns)
+    assert statistics.share_of_recorded(*returns)[1] == interval(share, *returns, paired=False)
+    expected = pytest.approx(middle(student, 0)), interval(middle, student)
+    assert statistics.interquartile_mean(student) == expected
+
+
+def test_a_target_is_reached_only_by_a_standard_error():
+    def reaches_zero(first, later):
+        episodes = Returns(lambda numbers: np.full(len(numbers), later), first)
+        return reaches(episodes, 0.0), len(episodes.played)
+
+    assert reaches_zero([0.1] * 20, -1) == (True, 20)
+    assert reaches_zero([-1, 1.1] * 10, -1) == (False, 40)  # Its mean alone was enough.
+    assert reaches_zero([-1, 1.1] * 10, 1) == (True, 40)
 
 
 def test_validation_keeps_the_best_and_counts_stages_without_gain():

@@ -68,6 +68,15 @@ def test_saving_and_loading_changes_nothing(tmp_path):
     jax.tree.map(np.testing.assert_array_equal, loaded, policy)
 
 
+def test_a_policy_that_would_not_load_does_not_replace_a_file(tmp_path):
+    policy, path = pdjax.load(DATA / "version_1.safetensors"), tmp_path / "p.safetensors"
+    path.write_text("earlier")
+    broken = policy.replace(params=policy.params | {"layer_0": policy.params["layer_1"]})
+    with pytest.raises(pdjax.InputError, match=r"Nothing was saved.*layer_0"):
+        pdjax.save(broken, path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
 def test_an_existing_file_survives_a_failed_save(tmp_path, monkeypatch):
     path, policy = tmp_path / "policy.safetensors", pdjax.load(GOLDEN)
     path.write_bytes(b"precious")

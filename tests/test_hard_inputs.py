@@ -231,6 +231,7 @@ def excessive_files():
         (agent_with_settings(fuzzing.yaml_bomb(8, 3, "x" * 200_000)), "aliases spelt out"),
         (agent_with_settings("[" * 200_000), "levels of nesting"),
         (graph_that_reuses(side=2048, times=70), "at each use"),
+        ({"a.onnx": b"\x08\x07\x3a\x80\x80\x80\x10" + b"\x0a\0" * 2**24}, "1,048,576 fields"),
         (graph(pool), "products for one observation"),
         (dataset_with("actions", claim), "too short for its shape"),
         (dataset_with("observations" + "/a" * 500, ARRAYS["actions.npy"]), "levels in"),

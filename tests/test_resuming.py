@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import DATA, QUICK
-from probes import Corridor, Game, Noise
+from golden_jobs import ENV, GAME, JOBS, KNOWING, LESSONS, TEACHER
+from probes import Corridor
 
 import pdjax
 from pdjax.cli import main
@@ -17,12 +18,7 @@ from pdjax.jobs.execution.driver import run_chunk
 from pdjax.jobs.execution.executor import Executor
 from pdjax.jobs.execution.seeds import bits_of
 
-ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
-TEACHER = pdjax.from_function(lambda obs: obs[:2], ENV)
 OPTIONS = QUICK | {"patience": None, "max_samples": 12_800, "updates_per_round": 10, "hidden": (4,)}
-GAME = Game(lambda actions: dict.fromkeys(actions, actions["a"] * actions["b"]))
-KNOWING = {k: pdjax.from_function(lambda obs: obs + 1, GAME.spaces(k)) for k in GAME.agents}
-LESSONS = {"lifetime_rounds": 10, "generations": 1, "expert_samples": 1024, "updates_per_round": 2}
 
 
 def distill(**more):
@@ -169,6 +165,17 @@ def test_a_checkpoint_of_version_1_still_resumes(chunks, tmp_path):
     resumed = distill(checkpoint=folder, **GOLDEN)
     assert chunks.count == 1  # Of three.
     assert resumed.kept == pytest.approx(distill(**GOLDEN).kept, abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_checkpoint_of_version_1_resumes_for_every_kind_of_job(kind, tmp_path):
+    shutil.unpack_archive(DATA / "checkpoints_version_1.zip", tmp_path)
+    resumed, unbroken = JOBS[kind](checkpoint=tmp_path / kind), JOBS[kind]()
+    for results in zip(*([x] if kind != "sweep" else x for x in (resumed, unbroken)), strict=True):
+        weights = (jax.tree.leaves(x.teacher if kind == "teach" else x.policy) for x in results)
+        for ours, theirs in zip(*weights, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=0.02, rtol=0.02)
 
 
 def test_a_full_disk_costs_neither_the_job_nor_its_last_checkpoint(stopped, chunks):
