@@ -14,7 +14,9 @@ import pdjax
 from pdjax.jobs.execution.executor import _CPU_OPTIONS
 
 gc.set_threshold(100_000)  # JAX's caches make a full collection slow.
-# Compile the tests' own functions as fast as the jobs compile theirs.
+# Most tests are brief, and unoptimised code compiles three times as fast.
+_USUAL_OPTIONS = dict(_CPU_OPTIONS)
+_CPU_OPTIONS["xla_backend_optimization_level"] = 0
 os.environ["XLA_FLAGS"] = " ".join(f"--{k}={v}".lower() for k, v in _CPU_OPTIONS.items())
 # One cache for the whole run, its workers and its commands, and never the user's own.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -65,6 +67,17 @@ def gymnasium_returns(policy, task, episodes):
             obs, reward, terminated, truncated, _ = env.step(policy.act(obs))
             returns[seed], done = returns[seed] + reward, terminated or truncated
     return returns
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """Jobs compile as they do for users."""
+    for name, value in _USUAL_OPTIONS.items():
+        monkeypatch.setitem(_CPU_OPTIONS, name, value)
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Or pytest scans the whole heap five times.
 
 
 @pytest.fixture

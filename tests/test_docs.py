@@ -45,7 +45,7 @@ PAGES = {
 @pytest.mark.parametrize(
     "page", sorted(x.stem for x in ROOT.glob("docs/*.md") if "```python" in x.read_text())
 )
-def test_a_pages_samples_run(page, tmp_path, monkeypatch):
+def test_a_pages_samples_run(page, optimised, tmp_path, monkeypatch):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
     assert PAGES[page](run("\n".join(samples), tmp_path, monkeypatch))
 
@@ -80,7 +80,9 @@ NOTEBOOKS = {  # Smaller values for its constants, and what must then hold.
 
 
 @pytest.mark.parametrize("name", sorted(x.stem for x in ROOT.glob("notebooks/*.ipynb")))
-def test_a_notebook_runs(name, tmp_path, monkeypatch):
+def test_a_notebook_runs(name, request, tmp_path, monkeypatch):
+    if name != "learning_to_teach":  # At this size it only compiles.
+        request.getfixturevalue("optimised")
     cells = json.loads((ROOT / f"notebooks/{name}.ipynb").read_text())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     constants, check = NOTEBOOKS[name]

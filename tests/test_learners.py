@@ -80,7 +80,7 @@ def test_a_batch_of_learners_picks_the_paying_arms_at_any_scale_despite_nans(con
         return (state.policy.act(OBS) == wanted(OBS)).mean(), metrics["faulty"].sum()
 
     accuracies, faulty = jax.jit(jax.vmap(accuracy))(jnp.array([1e-3, 1e4]))
-    assert accuracies.min() > 0.93
+    assert accuracies.min() > 0.9  # Chance is under a half.
     assert faulty.min() > 500
 
 

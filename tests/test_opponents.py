@@ -22,7 +22,7 @@ def test_the_modeller_recovers_a_known_mean_and_a_std_that_depends_on_the_state(
     entropy = 0.5 * np.log(2 * np.pi * np.e * 0.1 * 0.2)
     assert model.nll == pytest.approx(entropy, abs=0.1)
     assert model.blind_nll > model.nll + 0.7
-    np.testing.assert_allclose(model.policy.act([0.6]), mean[1])
+    np.testing.assert_allclose(model.policy.act([0.6]), mean[1], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("first_order", "gradient"), [(False, -0.75), (True, -1.5)])

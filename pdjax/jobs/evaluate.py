@@ -13,7 +13,7 @@ from pdjax.formats.onnx.policy import assumed
 from pdjax.jobs.execution.episodes import RANDOM, play_episodes
 from pdjax.jobs.execution.executor import Executor
 from pdjax.jobs.execution.progress import Progress
-from pdjax.jobs.execution.seeds import Stream, stream_key
+from pdjax.jobs.execution.seeds import Stream, key_data
 from pdjax.jobs.pairing import PolicyLike, as_policies, paired
 from pdjax.jobs.reports import statistics
 from pdjax.jobs.reports.results import Comparison, Evaluation
@@ -109,10 +109,10 @@ def measure(
     sample: bool = False,
 ) -> Evaluation:
     """The mean, episode by episode, over the players at `indices`."""
-    key = stream_key(seed, Stream.REPORT)
+    stream = key_data(seed, Stream.REPORT)
     compiling, running = executor.compile_seconds, executor.run_seconds
     played = [
-        play_episodes(env, players, index, key, range(episodes), executor, sample)
+        play_episodes(env, players, index, stream, range(episodes), executor, sample)
         for index in indices
     ]
     returns = np.array([each.returns for each in played], np.float64).mean(0)

@@ -16,7 +16,7 @@ from pdjax.jobs.execution.executor import Executor
 from pdjax.jobs.execution.job import current_executor, long_job
 from pdjax.jobs.execution.memory import check_fits
 from pdjax.jobs.execution.progress import Progress
-from pdjax.jobs.execution.seeds import Stream, stream_key
+from pdjax.jobs.execution.seeds import Stream, key_data
 from pdjax.jobs.judging.judges import Court
 from pdjax.jobs.judging.scoreboard import reaches
 from pdjax.jobs.judging.validation import Returns, Verdict, first_batch
@@ -110,8 +110,8 @@ def evaluate_team(
 def measure_team(
     env: TeamEnv, team: Team, episodes: int, seed: int, executor: Executor
 ) -> TeamEvaluation:
-    key = stream_key(seed, Stream.REPORT)
-    played = play_episodes(env, [team], 0, key, range(episodes), executor)
+    stream = key_data(seed, Stream.REPORT)
+    played = play_episodes(env, [team], 0, stream, range(episodes), executor)
     faulty = int(played.faulty.sum())
     agents = {
         name: Evaluation.of(

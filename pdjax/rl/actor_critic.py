@@ -140,7 +140,7 @@ def actor_critic(
 
         def value(choice: Choice) -> Array:
             judges = trained.params if soft else jax.tree.map(lambda x: x[:1], trained.params)
-            return values(judges, seen.now(), choice).min(0)
+            return _lowest(values(judges, seen.now(), choice))
 
         def actor_loss(params: Params) -> tuple[Array, Choice | None]:
             if own:
@@ -172,6 +172,11 @@ def actor_critic(
         return kind.noise(key, (*shape, kind.head.space.size))
 
     return Rule(init, kind.explorer, update, noise, acting)
+
+
+def _lowest(values: Array) -> Array:
+    """`values.min(0)`, whose own gradient is 0 / 0 if XLA computes them twice and rounds apart."""
+    return values.sum(0, where=jax.nn.one_hot(values.argmin(0), len(values), axis=0, dtype=bool))
 
 
 def _saturation(head: Head, prediction: Prediction) -> Array:

@@ -11,6 +11,7 @@ from jax import Array
 from pdjax.core.rollout import Actor, Episodes, policy_actor, run_episodes
 from pdjax.core.sharding import whole
 from pdjax.envs.base import Env
+from pdjax.jobs.execution.seeds import key_of
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Observation
@@ -36,7 +37,7 @@ def play_batch(
     env: Env,
     players: tuple[Policy | Team, ...],
     sampling: Sampling,
-    key: Array,
+    stream: Array,
     player: Array,
     first: Array,
     last: Array,
@@ -61,7 +62,7 @@ def play_batch(
 
     actor = Actor(act, tuple(each.initial_memory for each in actors))
     numbers = first + jnp.arange(count + 1, dtype=jnp.int32)
-    keys = episode_keys(key, numbers.at[count].set(-1 - first))  # The extra one is for actions.
+    keys = episode_keys(key_of(stream), numbers.at[count].set(-1 - first))  # One is for actions.
     played: Episodes = whole(
         run_episodes(keys[count], actor, env, keys[:count], numbers[:count] < last)
     )
@@ -72,12 +73,12 @@ def batches_of(
     env: Env,
     players: Sequence[Policy | Team],
     player: int,
-    key: Array,
+    stream: np.ndarray,
     numbers: range,
     sample: bool = False,
 ) -> list[tuple[Any, ...]]:
     """The arguments of `play_batch` for those episodes."""
-    fixed = env, tuple(players), Sampling(sample), key
+    fixed = env, tuple(players), Sampling(sample), stream
     firsts = numbers[:: env.episode_batch]
     return [(*fixed, *np.array([player, first, numbers.stop], np.int32)) for first in firsts]
 
@@ -86,11 +87,11 @@ def play_episodes(
     env: Env,
     players: Sequence[Policy | Team],
     player: int,
-    key: Array,
+    stream: np.ndarray,
     numbers: range,
     executor: "Executor",
     sample: bool = False,
 ) -> Episodes:
-    """Episodes of `players[player]`, or of `RANDOM`. An episode's number decides its start."""
-    batches = executor.play(batches_of(env, players, player, key, numbers, sample))
+    """Episodes of `players[player]`, or of `RANDOM`. Its number decides an episode's start."""
+    batches = executor.play(batches_of(env, players, player, stream, numbers, sample))
     return Episodes(*jax.tree.map(lambda *xs: np.concatenate(xs)[: len(numbers)], *batches))

@@ -110,8 +110,8 @@ def _advance_pack(
 @jax.jit
 def _play_pack(games: _Stacked, player: Any) -> Episodes:
     def play(one: _Stacked) -> Episodes:
-        env, players, sampling, key, first, last = one.tree
-        episodes: Episodes = play_batch(env, players, sampling, key_of(key), player, first, last)
+        env, players, sampling, stream, first, last = one.tree
+        episodes: Episodes = play_batch(env, players, sampling, stream, player, first, last)
         return episodes
 
     return jax.vmap(play, (games.axes,))(games)
@@ -174,8 +174,8 @@ class Packs:
     def play(self, requests: Mapping[int, tuple[Any, ...]]) -> dict[int, Episodes]:
         """The arguments are those of `play_batch`."""
         games, alike = {}, defaultdict[Any, list[int]](list)
-        for lane, (env, players, sampling, key, player, first, last) in requests.items():
-            games[lane] = env, players, sampling, np.asarray(jax.random.key_data(key)), first, last
+        for lane, (env, players, sampling, stream, player, first, last) in requests.items():
+            games[lane] = env, players, sampling, stream, first, last
             shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(players))
             alike[int(player), jax.tree.structure(games[lane]), shapes].append(lane)
         answers: dict[int, Episodes] = {}

@@ -10,7 +10,7 @@ from pdjax.core.rollout import Episodes
 from pdjax.envs.base import Env
 from pdjax.jobs.execution.episodes import RANDOM, batches_of, play_episodes
 from pdjax.jobs.execution.executor import Executor
-from pdjax.jobs.execution.seeds import Stream, stream_key
+from pdjax.jobs.execution.seeds import Stream, key_data
 from pdjax.jobs.judging.scoreboard import Scoreboard
 from pdjax.jobs.judging.validation import Player, Validator, Verdict, first_batch
 from pdjax.policy.policy import Policy
@@ -23,14 +23,14 @@ class Court:
 
     def __init__(self, env: Env, seed: int, executor: Executor) -> None:
         self.env, self._executor = env.exact, executor
-        self._key = stream_key(seed, Stream.VALIDATION)
+        self._stream = key_data(seed, Stream.VALIDATION)
 
     def play(self, players: Sequence[Policy], player: int, numbers: range) -> Episodes:
-        return play_episodes(self.env, players, player, self._key, numbers, self._executor)
+        return play_episodes(self.env, players, player, self._stream, numbers, self._executor)
 
     def expect(self, players: Sequence[Policy]) -> None:
         """Compile the episodes of players like these, while the algorithm is being compiled."""
-        self._executor.prepare_play(batches_of(self.env, players, 0, self._key, range(1))[0])
+        self._executor.prepare_play(batches_of(self.env, players, 0, self._stream, range(1))[0])
 
     def random_start(self, players: Sequence[Policy]) -> tuple[np.ndarray, bool]:
         """A first batch of the uniform policy's returns, and whether episodes can fail early."""

@@ -1,59 +1,80 @@
 """Intervals for mean returns and for the share kept."""
 
-import itertools
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 Interval = tuple[float, float]
 NO_INTERVAL = (math.nan, math.nan)
 _RESAMPLES = 4000
+_SMALL = 300  # Values whose resamples are kept: 10 MB.
 
 
 def standard_error(values: np.ndarray) -> float:
     return float(values.std(ddof=1) / len(values) ** 0.5)
 
 
-def _bootstrap(
-    samples: tuple[np.ndarray, ...], statistic: Callable[..., np.ndarray], paired: bool = True
-) -> Interval:
-    """A 95% percentile interval. Episodes that share their starts are resampled jointly."""
-    if min(map(len, samples)) < 2:
-        return NO_INTERVAL
-    # As scipy.stats.bootstrap would give, whose import takes longer than a short job runs.
-    rng, batch, found = np.random.default_rng(0), max(1, 10**6 // max(map(len, samples))), []
-    sizes = [len(x) for x in samples[: 1 if paired else None]]
+def _resamples(sizes: tuple[int, ...]) -> Iterator[list[np.ndarray]]:
+    """In batches: for each sample, `[resamples, size]` counts of how often each value is drawn."""
+    rng, batch = np.random.default_rng(0), max(1, 10**6 // max(sizes))
+
+    def counts(count: int, size: int) -> np.ndarray:
+        places = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
+        return np.bincount(places.ravel(), minlength=places.size).reshape(count, size) * 1.0
+
     for first in range(0, _RESAMPLES, batch):
-        count = min(batch, _RESAMPLES - first)
-        rows = [rng.integers(size, size=(count, size)) for size in sizes]
-        found.append(statistic(*map(np.take, samples, itertools.cycle(rows)), axis=-1))
-    low, high = np.quantile(np.concatenate(found), [0.025, 0.975])
+        yield [counts(min(batch, _RESAMPLES - first), size) for size in sizes]
+
+
+@functools.lru_cache(maxsize=2)
+def _small_resamples(sizes: tuple[int, ...]) -> list[list[np.ndarray]]:
+    return list(_resamples(sizes))
+
+
+def _bootstrap(statistic: Callable[..., np.ndarray], *sizes: int) -> Interval:
+    """A 95% percentile interval for a `statistic` of the counts in samples of those sizes.
+
+    It equals scipy.stats.bootstrap's, whose import takes longer than a short job runs, and which
+    would draw the same resamples again for each run of a sweep.
+    """
+    if min(sizes) < 2:
+        return NO_INTERVAL
+    batches = (_small_resamples if sum(sizes) <= _SMALL else _resamples)(sizes)
+    low, high = np.quantile(np.hstack([statistic(*batch) for batch in batches]), [0.025, 0.975])
     return float(low), float(high)
 
 
 def mean_interval(returns: np.ndarray) -> Interval:
-    return _bootstrap((returns,), np.mean)
+    return _bootstrap(lambda counts: _mean(counts, returns), len(returns))
 
 
 def interquartile_mean(values: np.ndarray) -> tuple[float, Interval]:
     """The mean of the middle half (Agarwal et al., 2021), and its interval."""
-    kept = slice(len(values) // 4, len(values) - len(values) // 4)
+    if not (count := len(values)):
+        return math.nan, NO_INTERVAL
+    order, cut = np.argsort(values), count // 4
 
-    def middle(values: np.ndarray, axis: int = -1) -> np.ndarray:
-        return np.asarray(np.sort(values, axis)[..., kept].mean(axis))
+    def middle(counts: np.ndarray) -> np.ndarray:
+        ends = counts[..., order].cumsum(-1).clip(cut, count - cut)
+        return np.asarray(np.diff(ends, prepend=cut) @ values[order] / (count - 2 * cut))
 
-    return float(middle(values)) if len(values) else math.nan, _bootstrap((values,), middle)
+    return float(middle(np.ones(count))), _bootstrap(middle, count)
 
 
 def share_kept(
     student: np.ndarray, teacher: np.ndarray, random: np.ndarray
 ) -> tuple[float, Interval]:
-    """(student - random) / (teacher - random); NaN unless the teacher is clearly above random."""
+    """(student - random) / (teacher - random); NaN unless the teacher is clearly above random.
+
+    Episodes share their starts, so they are resampled jointly.
+    """
     gained, offered = student - random, teacher - random
     if not mean_interval(offered)[0] > 0:
         return math.nan, NO_INTERVAL
-    return float(_ratio(gained, offered)), _bootstrap((gained, offered), _ratio)
+    interval = _bootstrap(lambda counts: _ratio(counts @ gained, counts @ offered), len(gained))
+    return float(_ratio(gained.mean(), offered.mean())), interval
 
 
 def share_of_recorded(
@@ -61,18 +82,20 @@ def share_of_recorded(
 ) -> tuple[float, Interval]:
     """The same share, of a teacher whose `recorded` episodes had other starts."""
 
-    def lead(recorded: np.ndarray, random: np.ndarray, axis: int = -1) -> np.ndarray:
-        return np.asarray(recorded.mean(axis) - random.mean(axis))
+    def share(*counts: np.ndarray) -> np.ndarray:
+        own, theirs, floor = map(_mean, counts, (student, recorded, random))
+        return _ratio(own - floor, theirs - floor)
 
-    def share(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
-        student, recorded, random = (x.mean(axis, keepdims=True) for x in samples)
-        return _ratio(student - random, recorded - random, axis)
-
-    if not _bootstrap((recorded, random), lead, paired=False)[0] > 0:
+    sizes = len(student), len(recorded), len(random)
+    lead = _bootstrap(lambda x, y: _mean(x, recorded) - _mean(y, random), *sizes[1:])
+    if not lead[0] > 0:
         return math.nan, NO_INTERVAL
-    samples = student, recorded, random
-    return float(share(*samples)), _bootstrap(samples, share, paired=False)
+    return float(share(*map(np.ones, sizes))), _bootstrap(share, *sizes)
 
 
-def _ratio(gained: np.ndarray, offered: np.ndarray, axis: int = -1) -> np.ndarray:
-    return np.asarray(gained.mean(axis) / np.maximum(offered.mean(axis), 1e-30))
+def _mean(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.asarray(counts @ values / len(values))
+
+
+def _ratio(gained: np.ndarray, offered: np.ndarray) -> np.ndarray:
+    return np.asarray(gained / np.maximum(offered, 1e-30))
