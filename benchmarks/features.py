@@ -134,7 +134,7 @@ FEATURES = {
         for method in ("supervised", "cloning", "dagger", "dart", "ppd", "kickstart")
     },
     "distill bpd": job("distill", "demo", None, 640, method="bpd"),
-    "distill gru": job("distill", "demo", None, 8192, memory="gru", student_obs=[0, 1]),
+    "distill gru": job("distill", "demo", None, 24_576, memory="gru", student_obs=[0, 1]),
     "distill dataset": on_steps(
         lambda *x, **y: pdjax.distill(*x, **y), "distill", "--dataset", max_samples=49_152
     ),

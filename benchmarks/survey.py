@@ -17,14 +17,14 @@ from typing import Any
 
 from features import FEATURES
 
-_REPEAT_SECONDS, _MOST_REPEATS = 1.5, 5
+_MOST_REPEATS = 5
 
 
-def time_here(name: str, scale: int, launch: float) -> None:
+def time_here(name: str, scale: int, launch: float, repeat_seconds: float) -> None:
     feature, repeats = FEATURES[name], []
     feature.call(scale)
     cold = time.time() - launch
-    while sum(repeats) < _REPEAT_SECONDS and len(repeats) < _MOST_REPEATS:
+    while sum(repeats) < repeat_seconds and len(repeats) < _MOST_REPEATS:
         started = time.perf_counter()
         feature.call(scale)
         repeats.append(time.perf_counter() - started)
@@ -47,12 +47,12 @@ def launched(arguments: list[str], folder: str) -> tuple[float, float, str]:
     return time.time() - started, usage.ru_maxrss / 1024, text
 
 
-def measured(name: str) -> list[dict[str, Any]]:
+def measured(name: str, repeat_seconds: float) -> list[dict[str, Any]]:
     rows, command = [], FEATURES[name].command
     with tempfile.TemporaryDirectory() as folder:
         for scale, columns in ((1, ("command", "cached")), (10, ("cached",))):
             own = [str(Path(__file__).resolve()), "--one", name, str(scale), str(time.time())]
-            _, peak, output = launched(own, folder)
+            _, peak, output = launched([*own, f"--repeat-seconds={repeat_seconds}"], folder)
             row = {"feature": name, "scale": scale, "peak_mb": peak}
             for column in columns if command else ():
                 row[column] = launched(["-m", "pdjax", *command(scale)], folder)[0]
@@ -72,14 +72,15 @@ def table_line(small: dict[str, Any], large: dict[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the features")
+    parser.add_argument("--repeat-seconds", type=float, default=1.5, help="to repeat a call for")
     parser.add_argument("--json", type=Path, help="also write every figure here")
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     args, rows = parser.parse_args(), []
     if args.one:
-        return time_here(args.one[0], int(args.one[1]), float(args.one[2]))
+        return time_here(args.one[0], int(args.one[1]), float(args.one[2]), args.repeat_seconds)
     print("| Feature | Cold | Again | Growth | Command | Cached | Peak MB |\n|---|" + "--:|" * 6)
     for name in filter(re.compile(args.only).search, FEATURES):
-        rows += measured(name)
+        rows += measured(name, args.repeat_seconds)
         print(table_line(*rows[-2:]), flush=True)
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1))

@@ -105,6 +105,12 @@ def test_intervals_are_scipys(count):
     assert statistics.interquartile_mean(student) == expected
 
 
+def test_the_interval_of_many_episodes_is_the_normal_one():
+    returns = np.random.default_rng(0).exponential(size=30_500)
+    offsets = (statistics.mean_interval(returns) - returns.mean()) / stats.sem(returns)
+    np.testing.assert_allclose(offsets, [-1.96, 1.96], rtol=0.07)
+
+
 def test_a_target_is_reached_only_by_a_standard_error():
     def reaches_zero(first, later):
         episodes = Returns(lambda numbers: np.full(len(numbers), later), first)

@@ -171,6 +171,19 @@ def test_commands_train_rivals_then_distil_export_and_model_a_member(tmp_path, c
     assert np.abs(pdjax.load("s").act(obs) - wanted).mean() < 0.1
 
 
+def test_seats_share_compiled_code_only_if_all_that_plays_in_them_is_equal():
+    team, halved = pdjax.demo_team(), jax.tree.map(lambda x: np.asarray(x) / 2, pdjax.demo_team())
+    seats = [
+        pdjax.seat(team, "agent_0"),
+        pdjax.seat(team, "agent_1"),
+        pdjax.seat(team | {"agent_1": halved["agent_1"]}, "agent_0"),
+        pdjax.seat(pdjax.Team(team.members, halved.worker), "agent_0"),
+        pdjax.seat(team, "agent_0", pdjax.make_env("pdjax:OneBox", max_episode_steps=25)),
+    ]
+    assert len(set(seats)) == len(seats)
+    assert pdjax.seat(pdjax.demo_team(), "agent_0") in set(seats)
+
+
 def test_a_team_saved_as_version_2_still_opens():
     team = pdjax.load(DATA / "team_version_2.safetensors")
     actions = team.act(dict.fromkeys(team, np.linspace(-1, 1, 13)))

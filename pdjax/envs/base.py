@@ -3,6 +3,8 @@
 import abc
 import copy
 import dataclasses
+import functools
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -74,7 +76,6 @@ class Env(abc.ABC):
     steps_are_slow = False  # Whether one costs about as much as a gradient update.
     on_the_host = False  # Whether its steps are callbacks.
     pure = True  # Whether an `EnvState` is all of its state, so it can be batched and saved.
-    by_name = False  # Whether its task, engine and wrappers say all that it does.
     frames_per_second = 30.0
     time_feature = False
     reward_delay = 1
@@ -201,12 +202,17 @@ class Env(abc.ABC):
     def _wrapped_like_self(self, other: "Env") -> "Env":
         return other.with_time_feature() if self.time_feature else other
 
+    @functools.cached_property
+    def made_of(self) -> Hashable:
+        """With its task, engine and wrappers, all that decides what it does. None if unknown."""
+        return None
+
     def _identity(self) -> Any:
         """Equal environments share their compiled code."""
-        if not self.by_name:
+        if self.made_of is None:
             return id(self)
         sizes = self.max_episode_steps, self.episode_batch, self.reward_delay
-        return type(self), self.task, self.engine, self.time_feature, sizes
+        return type(self), self.task, self.engine, self.time_feature, sizes, self.made_of
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Env) and self._identity() == other._identity()

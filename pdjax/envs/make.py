@@ -88,7 +88,7 @@ def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> En
         full_name = full_name if ":" in name else env.name
     env.task = Task.of(full_name, kwargs)
     # A model file may change between two calls, and a host environment holds simulators.
-    env.by_name = bool(env.task) and "xml_file" not in kwargs and env.pure
+    env.made_of = () if env.task and "xml_file" not in kwargs and env.pure else None
     return env
 
 

@@ -1,6 +1,8 @@
 """A particle task as managers meet it: they set goals, and a worker pursues them."""
 
 import copy
+import functools
+from collections.abc import Hashable
 from typing import Any, Self
 
 import jax
@@ -11,7 +13,7 @@ from jax import Array
 from pdjax.envs.base import EnvState, Outcome
 from pdjax.envs.masks import select
 from pdjax.envs.particle_tasks import PLANE, ParticleTeam, Reach
-from pdjax.envs.team_env import TeamEnv
+from pdjax.envs.team_env import TeamEnv, fingerprint
 from pdjax.errors import InputError
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Group, Observation
@@ -44,6 +46,10 @@ class Managed(TeamEnv):
             {name: Box((space.size + 1,)) for name, space in env.observation_space.parts}
         )
         self.action_space = Group.of(dict.fromkeys(env.agents, PLANE))
+
+    @functools.cached_property
+    def made_of(self) -> Hashable:
+        return self.env, fingerprint(self.worker)
 
     def side(self, agent: str) -> str:
         return self.env.side(agent)

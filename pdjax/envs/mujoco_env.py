@@ -67,7 +67,7 @@ class MujocoEnv(Env):
         if self.engine == "mujoco" or mjx_is_exact(self._spec, self._kwargs):
             return self
         native = self._wrapped_like_self(MujocoEnv(self._spec, self._kwargs, "mujoco"))
-        native.task, native.by_name = self.task, self.by_name
+        native.task, native.made_of = self.task, self.made_of
         return native
 
     def for_video(self) -> Env:

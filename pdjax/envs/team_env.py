@@ -1,7 +1,8 @@
 """Tasks with several agents, and one agent's seat in such a task."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn
 
 import jax
@@ -46,6 +47,12 @@ class TeamEnv(Env):
         raise InputError(f"{self} is a team task, which takes no reward_delay. Leave it out.")
 
 
+def fingerprint(policies: Any) -> Hashable:
+    """For an environment that has them built in."""
+    leaves, structure = jax.tree.flatten(policies)
+    return structure, tuple((np.shape(x), np.asarray(x).tobytes()) for x in leaves)
+
+
 class Seat(Env):
     """A team task as one agent meets it, while `others` play the rest."""
 
@@ -57,6 +64,10 @@ class Seat(Env):
         self.action_space = env.action_space[agent]
         self.max_episode_steps = env.max_episode_steps
         self.frames_per_second = env.frames_per_second
+
+    @functools.cached_property
+    def made_of(self) -> Hashable:
+        return self._env, self._agent, fingerprint(self._others)
 
     def _start(self, keys: Array) -> tuple[Any, Observation]:
         state = self._env.reset(keys)

@@ -9,7 +9,7 @@ import numpy as np
 Interval = tuple[float, float]
 NO_INTERVAL = (math.nan, math.nan)
 _RESAMPLES = 4000
-_SMALL = 300  # Values whose resamples are kept: 10 MB.
+_MOST_BLOCKS = 2000  # For a mean, more episodes are resampled in so many blocks.
 
 
 def standard_error(values: np.ndarray) -> float:
@@ -22,13 +22,15 @@ def _resamples(sizes: tuple[int, ...]) -> Iterator[list[np.ndarray]]:
 
     def counts(count: int, size: int) -> np.ndarray:
         places = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
-        return np.bincount(places.ravel(), minlength=places.size).reshape(count, size) * 1.0
+        return (
+            np.bincount(places.ravel(), minlength=places.size).reshape(count, size).astype(np.uint8)
+        )
 
     for first in range(0, _RESAMPLES, batch):
         yield [counts(min(batch, _RESAMPLES - first), size) for size in sizes]
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=4)
 def _small_resamples(sizes: tuple[int, ...]) -> list[list[np.ndarray]]:
     return list(_resamples(sizes))
 
@@ -41,13 +43,13 @@ def _bootstrap(statistic: Callable[..., np.ndarray], *sizes: int) -> Interval:
     """
     if min(sizes) < 2:
         return NO_INTERVAL
-    batches = (_small_resamples if sum(sizes) <= _SMALL else _resamples)(sizes)
+    batches = (_small_resamples if max(sizes) <= _MOST_BLOCKS else _resamples)(sizes)
     low, high = np.quantile(np.hstack([statistic(*batch) for batch in batches]), [0.025, 0.975])
     return float(low), float(high)
 
 
 def mean_interval(returns: np.ndarray) -> Interval:
-    return _bootstrap(lambda counts: _mean(counts, returns), len(returns))
+    return _bootstrap(lambda counts: _mean(counts, returns), _blocks(returns))
 
 
 def interquartile_mean(values: np.ndarray) -> tuple[float, Interval]:
@@ -57,7 +59,7 @@ def interquartile_mean(values: np.ndarray) -> tuple[float, Interval]:
     order, cut = np.argsort(values), count // 4
 
     def middle(counts: np.ndarray) -> np.ndarray:
-        ends = counts[..., order].cumsum(-1).clip(cut, count - cut)
+        ends = counts[..., order].cumsum(-1, float).clip(cut, count - cut)
         return np.asarray(np.diff(ends, prepend=cut) @ values[order] / (count - 2 * cut))
 
     return float(middle(np.ones(count))), _bootstrap(middle, count)
@@ -73,7 +75,7 @@ def share_kept(
     gained, offered = student - random, teacher - random
     if not mean_interval(offered)[0] > 0:
         return math.nan, NO_INTERVAL
-    interval = _bootstrap(lambda counts: _ratio(counts @ gained, counts @ offered), len(gained))
+    interval = _bootstrap(lambda x: _ratio(_mean(x, gained), _mean(x, offered)), _blocks(gained))
     return float(_ratio(gained.mean(), offered.mean())), interval
 
 
@@ -86,15 +88,22 @@ def share_of_recorded(
         own, theirs, floor = map(_mean, counts, (student, recorded, random))
         return _ratio(own - floor, theirs - floor)
 
-    sizes = len(student), len(recorded), len(random)
+    sizes = _blocks(student), _blocks(recorded), _blocks(random)
     lead = _bootstrap(lambda x, y: _mean(x, recorded) - _mean(y, random), *sizes[1:])
     if not lead[0] > 0:
         return math.nan, NO_INTERVAL
     return float(share(*map(np.ones, sizes))), _bootstrap(share, *sizes)
 
 
+def _blocks(values: np.ndarray) -> int:
+    return min(len(values), _MOST_BLOCKS)
+
+
 def _mean(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.asarray(counts @ values / len(values))
+    """With each block of values drawn as often as `counts` say."""
+    block = np.arange(len(values)) % _MOST_BLOCKS
+    totals = counts @ np.stack([np.bincount(block, values), np.bincount(block)], axis=1)
+    return np.asarray(totals[..., 0] / totals[..., 1])
 
 
 def _ratio(gained: np.ndarray, offered: np.ndarray) -> np.ndarray:
