@@ -36,7 +36,7 @@ def launch(python: str, script: str, **options: Any) -> float:
 
 
 def run_pdjax(
-    teacher: Path, env: str | None, seed: int, out: Path, **options: Any
+    teacher: Path, env: str | None, seed: int, out: Path, apart: bool = False, **options: Any
 ) -> dict[str, Any]:
     seconds = launch(
         sys.executable,
@@ -45,6 +45,7 @@ def run_pdjax(
         env=env or "",
         seed=seed,
         out=out,
+        apart=int(apart),
         options=json.dumps(options),
     )
     return json.loads((out / "run.json").read_text()) | {"process_seconds": seconds}

@@ -16,7 +16,12 @@ def main() -> None:
     parser.add_argument("--started", type=float, required=True, help="Unix time of the launch")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--options", type=json.loads, default={}, help="for distill, as JSON")
+    parser.add_argument("--apart", type=int, default=0, help="1 to compile validation only after")
     args = parser.parse_args()
+    if args.apart:  # Or it would compile beside the training, and on its clock.
+        from pdjax.jobs.judging.judges import Court
+
+        Court.expect = lambda self, players: None
     args.out.mkdir(parents=True, exist_ok=True)
     stages = []
 

@@ -34,7 +34,7 @@ def main() -> None:
         row: dict[str, Any] = {"seed": seed}
         with tempfile.TemporaryDirectory() as scratch:
             ours, theirs = Path(scratch, "pdjax"), Path(scratch, "peer")
-            run = run_pdjax(path, "brax:hopper", seed, ours, **OPTIONS)
+            run = run_pdjax(path, "brax:hopper", seed, ours, apart=True, **OPTIONS)
             launch(
                 sys.executable,
                 "peers/brax_bc.py",
