@@ -1,4 +1,4 @@
-"""Peak memory of runs and of ten times longer ones, and how fast `pdjax --help` answers."""
+"""Peak memory of runs and of ten times longer ones."""
 
 import os
 import subprocess
@@ -32,8 +32,7 @@ def measure(*command: str) -> tuple[str, float, int]:
 
 def main() -> None:
     args = arguments(__doc__).parse_args()
-    helps = [measure("-m", "pdjax", "--help")[1] for _ in range(5)]
-    rows = [{"job": "--help", "slowest_seconds": max(helps)}]
+    rows = []
     teacher, longer = str(args.zoo / "sac/HalfCheetah-v3_1"), []
     for job in ("default", "ten times longer"):
         samples, seconds, megabytes = measure("-c", _DISTILL, teacher, *longer)

@@ -16,7 +16,7 @@ from conftest import QUICK  # noqa: E402
 from probes import Noise  # noqa: E402
 
 import pdjax  # noqa: E402
-from pdjax.jobs.execution.executor import Executor  # noqa: E402
+from pdjax.jobs.execution.executor import Executor, _options  # noqa: E402
 
 env = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
 env.episode_batch = 100
@@ -27,7 +27,9 @@ programs, compute_each = {}, Executor.compute_each
 
 def noting(self, function, calls, runs_once=False, **static):
     if function.__name__ in ("run_chunk", "_advance_pack") and function.__name__ not in programs:
-        programs[function.__name__] = self._compiling[function].result().as_text()
+        with self._building(calls[0]):
+            compiled = function.lower(*calls[0], **static).compile(_options(runs_once))
+        programs[function.__name__] = compiled.as_text()
     return compute_each(self, function, calls, runs_once, **static)
 
 

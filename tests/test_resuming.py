@@ -167,15 +167,24 @@ def test_a_checkpoint_of_version_1_still_resumes(chunks, tmp_path):
     assert resumed.kept == pytest.approx(distill(**GOLDEN).kept, abs=1e-4)
 
 
+def comparable(result):
+    """A state's keys and counters, since SOAP magnifies rounding; or without one, the weights."""
+    if hasattr(result, "state"):
+        return [x for x in map(bits_of, jax.tree.leaves(result.state)) if x.dtype.kind in "iu"]
+    runs = result if isinstance(result, pdjax.SweepResult) else [result]
+    return jax.tree.leaves([getattr(run, "policy", None) or run.teacher for run in runs])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", JOBS)
 def test_a_checkpoint_of_version_1_resumes_for_every_kind_of_job(kind, tmp_path):
     shutil.unpack_archive(DATA / "checkpoints_version_1.zip", tmp_path)
-    resumed, unbroken = JOBS[kind](checkpoint=tmp_path / kind), JOBS[kind]()
-    for results in zip(*([x] if kind != "sweep" else x for x in (resumed, unbroken)), strict=True):
-        weights = (jax.tree.leaves(x.teacher if kind == "teach" else x.policy) for x in results)
-        for ours, theirs in zip(*weights, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=0.02, rtol=0.02)
+    folders = tmp_path / kind, tmp_path / "unbroken"
+    results = [JOBS[kind](checkpoint=folder, checkpoint_seconds=0) for folder in folders]
+    ours, theirs = ([path.name for path in folder.glob("pdjax_*")] for folder in folders)
+    assert ours == theirs  # Saves are numbered, so it went on from the second.
+    for ours, theirs in zip(*map(comparable, results), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.02)
 
 
 def test_a_full_disk_costs_neither_the_job_nor_its_last_checkpoint(stopped, chunks):

@@ -127,6 +127,8 @@ class Executor:
 
     def prepare(self, function: Any, *args: Any, **static: Any) -> None:
         """Start compiling on another core, for the next call of `function`."""
+        if self._mesh is not None:  # Shapes do not say how that call's arrays will be placed.
+            return
         pool = ThreadPoolExecutor(1)
         with self._building(args):
             lowered = function.lower(*args, **static)
