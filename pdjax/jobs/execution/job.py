@@ -56,9 +56,8 @@ def long_job(function: Job) -> Job:
         with Logbook(log) as logbook:
             executor = Executor(mesh, logbook)
             if checkpoint is not None:
-                from pdjax.jobs.execution.resuming import (
-                    ResumingExecutor,  # orbax is slow to import.
-                )
+                # orbax is slow to import.
+                from pdjax.jobs.execution.resuming import ResumingExecutor
 
                 require_between("checkpoint_seconds", checkpoint_seconds)
                 bound = signature.bind(*args, **kwargs)

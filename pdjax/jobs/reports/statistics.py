@@ -22,9 +22,8 @@ def _resamples(sizes: tuple[int, ...]) -> Iterator[list[np.ndarray]]:
 
     def counts(count: int, size: int) -> np.ndarray:
         places = rng.integers(size, size=(count, size)) + size * np.arange(count)[:, None]
-        return (
-            np.bincount(places.ravel(), minlength=places.size).reshape(count, size).astype(np.uint8)
-        )
+        drawn = np.bincount(places.ravel(), minlength=places.size)
+        return drawn.reshape(count, size).astype(np.uint8)
 
     for first in range(0, _RESAMPLES, batch):
         yield [counts(min(batch, _RESAMPLES - first), size) for size in sizes]
