@@ -1,13 +1,18 @@
 """The errors that pdjax raises on purpose, and the checks that word them."""
 
+import contextlib
+import contextvars
 import difflib
 import importlib.metadata
+import json
 import math
 import numbers
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
+
+_flags = contextvars.ContextVar[Collection[str] | None]("flags", default=None)
 
 
 class InputError(ValueError):
@@ -25,6 +30,35 @@ class Interrupted(KeyboardInterrupt):
         kept = "results" if results else "policy" if policy is not None else None
         super().__init__(*([f"What was trained is in this exception's .{kept}."] if kept else []))
         self.policy, self.results = policy, results
+
+
+@contextlib.contextmanager
+def naming_flags(flags: Collection[str]) -> Iterator[None]:
+    """Word messages for a command that has flags for these keywords."""
+    with_keywords = _flags.set(flags)
+    try:
+        yield
+    finally:
+        _flags.reset(with_keywords)
+
+
+def for_interface(python: str, command_line: str) -> str:
+    """Whichever of two pieces of advice the user can follow."""
+    return python if _flags.get() is None else command_line
+
+
+def option(name: str, value: Any = ...) -> str:
+    """An option as the user would type it: `frame_stack=4`, or `--frame-stack 4` in a command."""
+    flags = _flags.get()
+    if flags is None:
+        written = json.dumps(value) if isinstance(value, str) else repr(value)
+        return name if value is ... else f"{name}={written}"
+    if name not in flags:
+        return name if value is ... else f"--options {shlex.quote(json.dumps({name: value}))}"
+    flag = name.replace("_", "-")
+    if value is ... or isinstance(value, bool):
+        return f"--no-{flag}" if value is False else f"--{flag}"
+    return shlex.join([f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])])
 
 
 def require_extra(extra: str, module: str) -> Any:
@@ -59,7 +93,9 @@ def require_choice(what: str, name: object, choices: Collection[str]) -> None:
 
 def require_count(what: str, value: object, least: int = 1, most: int = 2**31 - 1) -> None:
     if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
+        raise InputError(
+            f"{option(what)} must be a whole number from {least} to {most:,}, not {value!r}."
+        )
 
 
 def require_between(what: str, value: object, least: float = 0, most: float = math.inf) -> None:
@@ -69,16 +105,16 @@ def require_between(what: str, value: object, least: float = 0, most: float = ma
         or math.isinf(value)
     ):
         raise InputError(
-            f"{what} must be a finite number from {least:g} to {most:g}, not {value!r}."
+            f"{option(what)} must be a finite number from {least:g} to {most:g}, not {value!r}."
         )
 
 
 def require_flag(what: str, value: object) -> None:
     if not isinstance(value, bool):
-        raise InputError(f"{what} must be True or False, not {value!r}.")
+        raise InputError(f"{option(what)} must be True or False, not {value!r}.")
 
 
 def require_positive(what: str, value: object, most: float = math.inf) -> None:
     if not isinstance(value, numbers.Real) or not 0 < float(value) <= most or value == math.inf:
         limit = "finite" if most == math.inf else f"at most {most:g}"
-        raise InputError(f"{what} must be above 0 and {limit}, not {value!r}.")
+        raise InputError(f"{option(what)} must be above 0 and {limit}, not {value!r}.")

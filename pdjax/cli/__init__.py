@@ -1,6 +1,7 @@
 """The command line: a thin shell over the library, which it imports only once it has a job."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import sys
@@ -16,7 +17,7 @@ from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Play, Shrink,
 from pdjax.cli.startup import compile_quickly, start_jax
 from pdjax.cli.sweeps import Sweep
 from pdjax.cli.teams import MetaLearn, ModelOpponent, Teach, TrainTeam
-from pdjax.errors import InputError, Interrupted, TrainingError
+from pdjax.errors import InputError, Interrupted, TrainingError, naming_flags
 from pdjax.runtime.interrupts import repeating_lost_interrupts
 
 
@@ -70,8 +71,9 @@ def main(args: Sequence[str] | None = None) -> int:
         description="Policy distillation in JAX.",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+    flags = [field.name for field in dataclasses.fields(command)]
     try:
-        with repeating_lost_interrupts(), _stdout_to_stderr():
+        with repeating_lost_interrupts(), _stdout_to_stderr(), naming_flags(flags):
             text, data = _run(command)
     except (InputError, TrainingError, OSError) as error:
         print(f"pdjax: {error}", file=sys.stderr)

@@ -12,6 +12,7 @@ from pdjax.errors import InputError
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import LOG_STD, MLP, Memory, Network, Params, dense_layers
 from pdjax.policy.normalizer import Normalizer
+from pdjax.policy.origin import Origin
 from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space
 from pdjax.policy.task import Task
 from pdjax.policy.view import Sensors, View, stack_frames, stack_memory_size
@@ -33,6 +34,7 @@ class Policy(struct.PyTreeNode):
     task: Task | None = struct.field(pytree_node=False, default=None)
     view: View = struct.field(pytree_node=False, default=View())
     sensors: Sensors = struct.field(pytree_node=False, default=Sensors())
+    origin: Origin | None = struct.field(pytree_node=False, default=None)
 
     @property
     def seen_space(self) -> Space:
