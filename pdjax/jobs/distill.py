@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, overload
-
-import jax
+from typing import Any, overload
 
 from pdjax.core.dataset import Dataset
 from pdjax.core.teacher import as_teacher
@@ -29,17 +27,17 @@ from pdjax.evaluation.evaluator import Evaluator
 from pdjax.evaluation.plateau import PlateauStopper
 from pdjax.evaluation.stopping import Stopper
 from pdjax.evaluation.teacher_match import TeacherMatchStopper
-from pdjax.formats.datasets.files import load_dataset, names_dataset
 from pdjax.jobs import diagnosis, stages
 from pdjax.jobs.distill_tasks import distill_tasks
 from pdjax.jobs.evaluate import check_comparison_episodes
-from pdjax.jobs.pairing import PolicyLike, env_for, paired
+from pdjax.jobs.pairing import PolicyLike
 from pdjax.jobs.planning import planned
+from pdjax.jobs.sources import Sources
 from pdjax.policy.heads import Head
-from pdjax.policy.policy import Policy
 from pdjax.policy.team import Team
-from pdjax.reports.measured import against_dataset, comparisons
+from pdjax.reports.measured import comparisons
 from pdjax.reports.multi_task_result import MultiTaskResult
+from pdjax.reports.recorded import against_dataset
 from pdjax.reports.results import DistillResult, Pruning
 from pdjax.runtime.context import Runtime, long_job
 from pdjax.runtime.job import RecipeFor
@@ -116,30 +114,6 @@ def distill(
             shown.show("diagnosing")
             return diagnosis.diagnosed(runtime, result, sources.teachers, job, shown)
     return result
-
-
-class Sources(NamedTuple):
-    """What a student learns from and is measured against. A sweep's runs share them."""
-
-    teachers: tuple[Policy, ...]
-    env: Any
-    dataset: Dataset | None = None
-    parts: held_out.Split | None = None  # Of the dataset. The one to train on is on the device.
-
-    @classmethod
-    def of(cls, teacher: Any, env: Any, dataset: Any) -> "Sources":
-        teachers: tuple[Policy, ...] = ()
-        if not names_dataset(teacher):
-            teachers, env = paired(teacher, env)
-        elif dataset is not None:
-            raise InputError("There are two datasets. Pass one, and a policy as the teacher.")
-        else:
-            dataset, env = teacher, None if env is None else env_for((), env)
-        if dataset is None:
-            return cls(teachers, env)
-        recorded = load_dataset(dataset).for_task(env) if env else load_dataset(dataset)
-        parts = held_out.split(recorded)
-        return cls(teachers, env, recorded, parts._replace(training=jax.device_put(parts.training)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

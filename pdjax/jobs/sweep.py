@@ -16,9 +16,10 @@ from pdjax.core.seeds import require_seed
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, Interrupted, require_count
 from pdjax.formats.datasets.files import load_dataset, names_dataset
-from pdjax.jobs.distill import Sources, distill_job, distill_results
+from pdjax.jobs.distill import distill_job, distill_results
 from pdjax.jobs.pairing import as_policies, env_for
 from pdjax.jobs.planning import round_bytes
+from pdjax.jobs.sources import Sources
 from pdjax.jobs.stages import StagedJob
 from pdjax.jobs.train import train_job, train_results
 from pdjax.reports.sweep_result import FailedRun, SweepResult

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdjax.core.dataset import Dataset
 from pdjax.evaluation import statistics
 from pdjax.evaluation.episodes import UNIFORM
 from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator, Played, pooled
@@ -90,45 +89,6 @@ def _comparison(
         env=student.env,
         engine=student.engine,
         notes=tuple(notes),
-        student=student,
-        teacher=teacher,
-        random=random,
-        kept=kept,
-        kept_interval=interval,
-        **times,
-    )
-
-
-def against_dataset(
-    run: Measured | None, policy: Any, dataset: Dataset, times: dict[str, Any]
-) -> Comparison:
-    """The dataset's whole episodes stand for the teacher's, unless noise spoiled them."""
-    name, nothing = str(run.evaluator.env if run else dataset.task or "unknown"), np.empty(0)
-    teacher = random = Evaluation.of(nothing, nothing, name)
-    student = Evaluation.of(nothing, nothing, name, num_params=policy.num_params)
-    kept, interval = math.nan, statistics.NO_INTERVAL
-    note = (
-        "Return was not measured, and a small action error does not promise a good one. "
-        "Pass env (--env) to measure it."
-    )
-    if run is not None:
-        student = run.evaluation(run.name, "student", times)
-        random = run.evaluation(RANDOM, RANDOM, times)
-        if dataset.teacher_actions is None:
-            teacher = Evaluation.of(*dataset.episodes(), name)
-        kept, interval = statistics.share_of_recorded(
-            student.returns, teacher.returns, random.returns
-        )
-        note = f"The teacher's figures are from the dataset's {len(teacher.returns):,} episodes."
-        if math.isnan(kept):
-            note = (
-                "A share kept needs whole episodes without added noise that are clearly better "
-                "than random. Pass the teacher, and the dataset as dataset (--dataset)."
-            )
-    return Comparison(
-        env=name,
-        engine=student.engine,
-        notes=(*student.notes, note),
         student=student,
         teacher=teacher,
         random=random,
