@@ -20,7 +20,6 @@ from pdjax.distillation.guided import guided_distillation
 from pdjax.distillation.objectives import choose_objective
 from pdjax.distillation.offline import offline_distillation
 from pdjax.distillation.supervised import supervised_distillation
-from pdjax.envs.base import Env
 from pdjax.errors import InputError, require_choice
 from pdjax.evaluation import held_out
 from pdjax.evaluation.evaluator import Evaluator
@@ -31,7 +30,7 @@ from pdjax.jobs import diagnosis, stages
 from pdjax.jobs.distill_tasks import distill_tasks
 from pdjax.jobs.evaluate import check_comparison_episodes
 from pdjax.jobs.pairing import PolicyLike
-from pdjax.jobs.planning import planned
+from pdjax.jobs.planning import narrow_defaults, planned
 from pdjax.jobs.sources import Sources
 from pdjax.policy.heads import Head
 from pdjax.policy.team import Team
@@ -53,9 +52,6 @@ METHODS: dict[str, Method] = {
     "bpd": BPDConfig(),
     **{variant: GuidedConfig(variant=variant) for variant in VARIANTS},
 }
-_FEWER_STEPS = {"steps_per_round": 32, "max_samples": 400_000}
-# An update through time costs about four plain ones.
-_FEWER_UPDATES = {"updates_per_round": 64, "first_stage_rounds": 12, "max_samples": 800_000}
 
 
 @overload
@@ -135,8 +131,7 @@ def distill_job(
     check_comparison_episodes(episodes)
     (teachers, env, _, parts), base = sources, config_for(method)
     recipe_for, envs = _recipe_for(sources, base), [env] if parts is None else []
-    defaults = _narrow_defaults(method, envs, options.get("memory"))
-    config = planned(runtime, base, options, envs, recipe_for, defaults)
+    config = planned(runtime, base, options, envs, recipe_for, narrow_defaults(base, options, envs))
     supervised, pruning = isinstance(config, SupervisedConfig), isinstance(config, BPDConfig)
     matching = bool(teachers) and supervised
     evaluators: tuple[Evaluator, ...] = (
@@ -197,14 +192,6 @@ def config_for(method: str | Method) -> Method:
         return method
     require_choice("method", method, METHODS)
     return METHODS[method]
-
-
-def _narrow_defaults(method: str | Method, envs: Sequence[Env], memory: Any) -> dict[str, Any]:
-    if not isinstance(method, str) or not isinstance(METHODS[method], SupervisedConfig):
-        return {}
-    if any(env.steps_are_slow for env in envs):
-        return _FEWER_STEPS
-    return _FEWER_UPDATES if memory else {}
 
 
 def _multi_task_config(method: str | Method, dataset: Any) -> MultiTaskConfig:

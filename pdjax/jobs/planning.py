@@ -13,6 +13,7 @@ import optax
 
 from pdjax.core.config import MAX_ENVS, MAX_ROUND_SAMPLES, MAX_SAMPLES, Config, Settings, hashable
 from pdjax.core.store import Store, row_bytes
+from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, require_count
 from pdjax.runtime import devices, memory
@@ -25,6 +26,9 @@ WIDE_FROM = 256  # Environments.
 _FEWEST_ROUNDS = 48  # That a given max_samples should last for.
 _STORE_SHARE = 1 / 8  # Of an accelerator's usable memory.
 _UNLIMITED = 2**63 - 1
+_FEWER_STEPS = {"steps_per_round": 32, "max_samples": 400_000}
+# An update through time costs about four plain ones.
+_FEWER_UPDATES = {"updates_per_round": 64, "first_stage_rounds": 12, "max_samples": 800_000}
 
 
 def configured[SettingsT: Settings](
@@ -70,6 +74,20 @@ def planned[ConfigT: Config](
     if any(store.capacity > MAX_SAMPLES for store in need.stores):
         raise InputError(f"A store holds at most {MAX_SAMPLES:,} samples. Lower capacity.")
     return _recorded(runtime, base, config, given)
+
+
+def narrow_defaults(
+    base: Config, options: Mapping[str, Any], envs: Sequence[Env]
+) -> dict[str, Any]:
+    """A shorter supervised schedule, where steps or updates cost more than usual."""
+    if not isinstance(base, SupervisedConfig):
+        return {}
+    if any(env.steps_are_slow for env in envs):
+        shorter = _FEWER_STEPS
+    else:
+        shorter = _FEWER_UPDATES if options.get("memory", base.memory) else {}
+    usual = SupervisedConfig()  # A user's own class keeps the defaults that it declares.
+    return {name: x for name, x in shorter.items() if getattr(base, name) == getattr(usual, name)}
 
 
 def round_bytes(config: Config, envs: Sequence[Env]) -> int:
