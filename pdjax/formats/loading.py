@@ -1,5 +1,6 @@
 """`load`: find the file that the user means, and hand it to the reader for its format."""
 
+import dataclasses
 import os
 import typing
 from pathlib import Path
@@ -56,8 +57,18 @@ def load(
         path = locate(source)
         if path.is_file() and read_start(path, 64).startswith(_ZIP) and zipped_folders.is_one(path):
             with zipped_folders.unpacked(path) as folder:
-                return _read(_policy_in(folder), normalizer, frame_stack, bounding)
+                policy = _read(_policy_in(folder), normalizer, frame_stack, bounding)
+                return _renamed(policy, folder, path)
         return _read(path, normalizer, frame_stack, bounding)
+
+
+def _renamed(policy: Any, folder: Path, name: object) -> Any:
+    """With its files named as the user knows them, and not by a scratch `folder`."""
+    origin = getattr(policy, "origin", None)
+    if origin is None or origin.normalizer_file is None:
+        return policy
+    file = origin.normalizer_file.replace(str(folder), str(name))
+    return policy.replace(origin=dataclasses.replace(origin, normalizer_file=file))
 
 
 def _read(

@@ -1,11 +1,13 @@
 """The one policy type: teachers, students and imports are all a `Policy`."""
 
-from typing import Any
+import dataclasses
+import functools
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct, traverse_util
+from flax import traverse_util
 from jax import Array
 
 from pdjax.errors import InputError
@@ -17,24 +19,35 @@ from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space
 from pdjax.policy.task import Task
 from pdjax.policy.view import Sensors, View, stack_frames, stack_memory_size
 
+_STATIC = {"static": True}
 
-class Policy(struct.PyTreeNode):
+
+@functools.partial(jax.tree_util.register_dataclass, drop_fields=["origin"])
+@dataclasses.dataclass(frozen=True)
+class Policy:
     """Raw observations in, the environment's actions out.
 
     An observation is flattened as `observation_space` says, cut down to `view`, normalised,
     passed through `network` and turned into an action by `head`. Weights and normaliser are the
-    pytree's leaves; the rest is static.
+    pytree's leaves; the rest is static. `origin` is no part of the pytree, so teachers of one
+    shape share compiled code, and a policy that comes out of training has none.
     """
 
     params: Params
     normalizer: Normalizer | None
-    network: Network = struct.field(pytree_node=False)
-    head: Head = struct.field(pytree_node=False)
-    observation_space: Space = struct.field(pytree_node=False)
-    task: Task | None = struct.field(pytree_node=False, default=None)
-    view: View = struct.field(pytree_node=False, default=View())
-    sensors: Sensors = struct.field(pytree_node=False, default=Sensors())
-    origin: Origin | None = struct.field(pytree_node=False, default=None)
+    network: Network = dataclasses.field(metadata=_STATIC)
+    head: Head = dataclasses.field(metadata=_STATIC)
+    observation_space: Space = dataclasses.field(metadata=_STATIC)
+    task: Task | None = dataclasses.field(metadata=_STATIC, default=None)
+    view: View = dataclasses.field(metadata=_STATIC, default=View())
+    sensors: Sensors = dataclasses.field(metadata=_STATIC, default=Sensors())
+    origin: Origin | None = None
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed. Other weights do not inherit the origin."""
+        if "params" in changes:
+            changes.setdefault("origin", None)
+        return dataclasses.replace(self, **changes)
 
     @property
     def seen_space(self) -> Space:

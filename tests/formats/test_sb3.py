@@ -1,6 +1,7 @@
 """Importing Stable-Baselines3 agents, against SB3's own answers."""
 
 import base64
+import collections
 import json
 import os
 import pickle
@@ -8,6 +9,7 @@ import shutil
 import zipfile
 
 import huggingface_hub
+import jax
 import numpy as np
 import pytest
 
@@ -46,6 +48,14 @@ def repacked(source, target, prefix="", **replaced):
         for name in old.namelist():
             new.writestr(prefix + name, replaced.get(name, old.read(name)))
     return target
+
+
+def with_values(model, target, **values):
+    """A copy of an agent, with these attributes pickled in place of its own."""
+    data = json.loads(zipfile.ZipFile(model).read("data"))
+    for name, value in values.items():
+        data[name] = {":serialized:": base64.b64encode(pickle.dumps(value)).decode()}
+    return repacked(model, target, data=json.dumps(data))
 
 
 @pytest.mark.parametrize("name", sorted({p.name for p in AGENTS.iterdir()} - {"ppo_recurrent"}))
@@ -102,11 +112,8 @@ def test_an_agent_without_its_normalizer_is_refused(name, tmp_path):
     [([0.8, -0.6, 3.0], False), ([0.3, 0.4, 1.0], True), ([0.8, 0.6, 9.0], True)],
 )
 def test_an_off_policy_agents_last_observation_betrays_normalizing(seen, refused, tmp_path):
-    model = AGENTS / "td3/model.zip"
-    data = json.loads(zipfile.ZipFile(model).read("data"))
-    for name, obs in [("_last_original_obs", [0.6, 0.8, 2.0]), ("_last_obs", seen)]:
-        data[name] = {":serialized:": base64.b64encode(pickle.dumps(np.float32([obs]))).decode()}
-    path = repacked(model, tmp_path / "model.zip", data=json.dumps(data))
+    last = {"_last_original_obs": np.float32([[0.6, 0.8, 2.0]]), "_last_obs": np.float32([seen])}
+    path = with_values(AGENTS / "td3/model.zip", tmp_path / "model.zip", **last)
     if refused:
         with pytest.raises(pdjax.InputError, match="VecNormalize"):
             pdjax.load(path)
@@ -189,6 +196,39 @@ def test_a_hub_repository_loads_with_its_side_files(tmp_path, monkeypatch):
     for address, message in [("hf://owner/other", "404.*HF_TOKEN"), ("hf://owner", "owner/repo")]:
         with pytest.raises(pdjax.InputError, match=message):
             pdjax.load(address)
+
+
+EPISODES = [{"r": np.float32(-3.5), "l": np.int64(7), "t": 0.1}, {"r": 2, "l": 9, "t": 0.2}]
+
+
+@pytest.mark.parametrize(
+    ("buffer", "recorded"),
+    [
+        (collections.deque(EPISODES, 100), ((-3.5, 2.0), (7, 9))),
+        (EPISODES, ((-3.5, 2.0), (7, 9))),  # As ARS keeps them.
+        (collections.deque(maxlen=100), ((), ())),
+        (None, ((), ())),
+        ([{"r": np.nan, "l": 3}], ((), ())),
+        ([{"r": np.ones(2), "l": 3}], ((), ())),
+        ([{"score": 1}], ((), ())),
+    ],
+)
+def test_an_agent_brings_the_returns_that_it_recorded(buffer, recorded, tmp_path):
+    path = with_values(AGENTS / "td3/model.zip", tmp_path / "a.zip", ep_info_buffer=buffer)
+    origin = pdjax.load(path).origin
+    assert (origin.returns, origin.lengths, origin.normalizer_file) == (*recorded, None)
+
+
+def test_the_origin_names_the_statistics_and_stays_with_those_weights(tmp_path):
+    policy, file = pdjax.load(NORMALIZED), str(NORMALIZED / "vecnormalize.pkl")
+    assert policy.origin.normalizer_file == file
+    assert pdjax.load(DATA / "onnx/sb3_sac.onnx", normalizer=file).origin.normalizer_file == file
+    zipped = shutil.make_archive(tmp_path / "run", "zip", NORMALIZED)
+    assert pdjax.load(zipped).origin.normalizer_file == f"{zipped}/vecnormalize.pkl"
+    assert jax.tree.structure(policy) == jax.tree.structure(policy.replace(origin=None))
+    assert policy.replace(task=None).origin == policy.origin
+    assert policy.replace(params=policy.params).origin is None
+    assert jax.tree.map(np.negative, policy).origin is None
 
 
 def test_a_recurrent_agent_is_refused_by_name():

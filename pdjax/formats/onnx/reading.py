@@ -13,6 +13,7 @@ from pdjax.formats.onnx.weights import separate
 from pdjax.formats.sb3 import vec_normalize
 from pdjax.formats.sb3.inputs import lay_out
 from pdjax.policy.heads import Bounding
+from pdjax.policy.origin import Origin
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Group
 
@@ -34,7 +35,9 @@ def _convert(path: Path, normalizer: vec_normalize.Choice, bounding: Bounding | 
     space = policy.observation_space
     parts: Any = dict(space.parts) if isinstance(space, Group) else {None: space}
     inputs = lay_out(parts, set(), set(), frames=1)
-    return policy.replace(normalizer=vec_normalize.read(Path(normalizer).expanduser(), inputs))
+    found = vec_normalize.read(Path(normalizer).expanduser(), inputs)
+    origin = None if found is None else Origin(normalizer_file=str(normalizer))
+    return policy.replace(normalizer=found, origin=origin)
 
 
 def _as_described(policy: Policy, metadata: dict[str, str]) -> Policy:

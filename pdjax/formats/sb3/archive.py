@@ -74,6 +74,19 @@ class Agent:
         value = self.value(name)
         return None if value is None else pickles.to_array(value)
 
+    def last_episodes(self) -> tuple[tuple[float, ...], tuple[int, ...]]:
+        """The returns and lengths that a Monitor noted. The agent can act without them."""
+        try:
+            buffer = self.value("ep_info_buffer")
+            entries = buffer.args if isinstance(buffer, pickles.Record) else buffer
+            noted = [x for x in entries if isinstance(x, dict)]  # After a deque's own arguments.
+            returns = tuple(float(pickles.to_array(x["r"]).item()) for x in noted)
+            lengths = tuple(int(pickles.to_array(x["l"]).item()) for x in noted)
+        except Exception:  # A program may keep anything there.
+            return (), ()
+        usable = np.isfinite(returns).all() and min(lengths, default=0) > 0
+        return (returns, lengths) if usable else ((), ())
+
     def observed(self) -> dict[str | None, Any]:
         """The record of each part of a dict, in the agent's order; or of the whole, under None."""
         record = self.value("observation_space")

@@ -12,6 +12,7 @@ from pdjax.formats.sb3 import actor, vec_normalize
 from pdjax.formats.sb3.archive import Agent
 from pdjax.formats.sb3.folder import Folder
 from pdjax.policy.networks import FeedForward
+from pdjax.policy.origin import Origin
 from pdjax.policy.policy import Policy
 from pdjax.policy.task import TIME_FEATURE, Task
 from pdjax.policy.view import MAX_FRAMES, View
@@ -33,13 +34,13 @@ def read(path: Path, normalizer: vec_normalize.Choice, frame_stack: int | None) 
     frames = frame_stack or folder.config.get("frame_stack", 1)
     require_count("frame_stack", frames, most=MAX_FRAMES)
     network, params, head, inputs = actor.convert(agent, frames)
-    found = vec_normalize.find(agent, folder, normalizer, inputs)
+    found, file = vec_normalize.find(agent, folder, normalizer, inputs)
     # Statistics of one frame mean that the stack came after them, and was padded with their zero.
     padding = "mean" if found is not None and found.mean.ndim == 1 else "zeros"
     view = View(None, frames, padding) if frames > 1 else View()
     policy = Policy(params, found, FeedForward(network), head, inputs.space, view=view)
     check_arrays(policy)
-    return policy.replace(task=_task(folder, policy))
+    return policy.replace(task=_task(folder, policy), origin=Origin(*agent.last_episodes(), file))
 
 
 def _task(folder: Folder, policy: Policy) -> Task | None:

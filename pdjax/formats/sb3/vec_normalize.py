@@ -20,6 +20,7 @@ from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.spaces import Box, Discrete, Image
 
 Choice = PathLike | Literal[False] | None  # A file; none, on the user's word; or find out.
+Found = tuple[Normalizer | None, Any]
 _LEAST_VARIANCE = 1e-76  # Any less gives a scale beyond float32.
 _FIX = (
     "Pass normalizer= (--normalizer) the file that VecNormalize.save() wrote, or False "
@@ -27,24 +28,24 @@ _FIX = (
 )
 
 
-def find(agent: Agent, folder: Folder, given: Choice, inputs: Inputs) -> Normalizer | None:
-    """VecNormalize's statistics, and the scaling of any pixels."""
-    found = _from_files(agent, folder, given, inputs)
+def find(agent: Agent, folder: Folder, given: Choice, inputs: Inputs) -> Found:
+    """VecNormalize's statistics and the scaling of any pixels; and the file that was used."""
+    found, file = _from_files(agent, folder, given, inputs)
     if found is None and any(part.pixels for part in inputs.parts):
-        return _assembled(inputs, {}, np.inf)
-    return found
+        return _assembled(inputs, {}, np.inf), None
+    return found, None if found is None else str(file)
 
 
-def _from_files(agent: Agent, folder: Folder, given: Choice, inputs: Inputs) -> Normalizer | None:
+def _from_files(agent: Agent, folder: Folder, given: Choice, inputs: Inputs) -> Found:
     if given is False:
-        return None
+        return None, None
     if given is not None:
-        return read(Path(given).expanduser(), inputs)
+        return read(Path(given).expanduser(), inputs), given
     needed = _configured(folder.config) if folder.config else None
     if needed is None:
         needed = False if isinstance(inputs.space, Discrete) else _left_traces(agent)
     if needed is False:
-        return None
+        return None, None
 
     files = folder.normalizers
     if folder.normalizer_is_unclear:
@@ -56,12 +57,12 @@ def _from_files(agent: Agent, folder: Folder, given: Choice, inputs: Inputs) -> 
                 "it was trained with VecNormalize, and there is no vecnormalize.pkl beside it. "
                 + _FIX
             )
-        return None
+        return None, None
     normalizer = read(files[0], inputs)
     plain = type(inputs.space) is Box and inputs.frames == 1
     if not needed and normalizer and plain and not _explains_last_step(agent, normalizer):
         raise InputError(f"it is unclear whether {files[0]} belongs to it. {_FIX}")
-    return normalizer
+    return normalizer, files[0]
 
 
 def _configured(config: dict[str, Any]) -> bool | None:
