@@ -15,6 +15,7 @@ class Stream(enum.IntEnum):
     TRAINING = 1
     VALIDATION = 2
     REPORT = 3
+    CONFIRMATION = 4
 
 
 def require_seed(seed: int) -> None:

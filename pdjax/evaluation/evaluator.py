@@ -10,6 +10,7 @@ from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
 from pdjax.evaluation.episodes import UNIFORM, Players
+from pdjax.evaluation.faults import counted_returns
 from pdjax.policy.policy import Policy
 
 RANDOM, TEACHER = "random", "teacher"  # Any other player's name is a candidate's.
@@ -64,6 +65,22 @@ class Evaluator:
             return {self.key(f"{TEACHER}_{i}"): 1 + i for i in range(len(self.teachers))}
         return {self.key(player): UNIFORM if player == RANDOM else 0}
 
+    def returns(self, played: Played, player: str) -> np.ndarray:
+        return pooled([self.member_returns(played, key) for key in self.members(player)])
+
+    def member_returns(self, played: Played, key: str) -> np.ndarray:
+        random, teachers = (
+            [played[each] for each in self.members(player) if each in played]
+            for player in (RANDOM, TEACHER)
+        )
+        return counted_returns(played[key], random, teachers)
+
+    def floor_games(self, played: Played, player: str) -> tuple[Game, ...]:
+        """For a report with no share kept: the random episodes that value any faulty ones."""
+        own = played.get(self.key(player))
+        wanted = FEWEST_EPISODES if own is not None and own.faulty.any() else 0
+        return self.games(Stream.REPORT, played, {RANDOM: wanted})
+
     def games(self, stream: Stream, played: Played, wanted: Mapping[str, int]) -> tuple[Game, ...]:
         """What is missing of the first so many episodes of each player."""
         return tuple(
@@ -117,35 +134,3 @@ class Missing(NamedTuple):
     @property
     def candidate(self) -> str | None:
         return next((player_of(game.key) for game in self.games if game.player == 0), None)
-
-
-class ValidationEpisodes(NamedTuple):
-    """All that a stopping rule can see. The reported episodes are kept apart."""
-
-    evaluator: Evaluator
-    played: Played
-
-    def missing(self, wanted: Mapping[str, int]) -> Missing | None:
-        """At most one of the players may be a candidate."""
-        games = self.evaluator.games(Stream.VALIDATION, self.played, wanted)
-        return Missing(self.evaluator, games) if games else None
-
-    def count(self, player: str) -> int:
-        played = self.played.get(self.evaluator.key(player))
-        return 0 if played is None else len(played.lengths)
-
-    def returns(self, player: str, count: int) -> np.ndarray:
-        returns = [self.played[key].returns[:count] for key in self.evaluator.members(player)]
-        if (side := self.evaluator.side) is not None:
-            returns = [each[:, side].mean(1) for each in returns]
-        return pooled(returns)
-
-    def lengths(self, player: str, count: int) -> np.ndarray:
-        """Of a pool, its first member's."""
-        return np.asarray(self.played[next(iter(self.evaluator.members(player)))].lengths[:count])
-
-    @property
-    def can_fail(self) -> bool:
-        """Whether episodes can end early, so that a few good ones do not rule out rare falls."""
-        shortest = self.lengths(RANDOM, self.evaluator.batch).min()
-        return bool(shortest < self.evaluator.env.max_episode_steps)

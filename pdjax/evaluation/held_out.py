@@ -9,8 +9,8 @@ import numpy as np
 
 from pdjax.core.dataset import Dataset
 from pdjax.errors import InputError
-from pdjax.evaluation.evaluator import ValidationEpisodes
 from pdjax.evaluation.stopping import Candidate, Verdict
+from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box
 

@@ -7,17 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdjax.evaluation.evaluator import (
-    FEWEST_EPISODES,
-    MOST_EPISODES,
-    RANDOM,
-    Missing,
-    ValidationEpisodes,
-)
+from pdjax.evaluation.evaluator import FEWEST_EPISODES, MOST_EPISODES, RANDOM, Missing
 from pdjax.evaluation.statistics import standard_error
 from pdjax.evaluation.stopping import Candidate, Verdict
+from pdjax.evaluation.validation import ValidationEpisodes
 
-_NEGLIGIBLE = 0.02  # Of the best policy's lead over random.
+_NEGLIGIBLE = 0.02  # Of the best policy's lead over the floor.
 
 
 class PlateauState(NamedTuple):
@@ -54,13 +49,13 @@ class PlateauStopper:
 
         is_best = matched or not returns(name).mean() < returns(state.best).mean()
         best = name if is_best else state.best
-        leads, gains = returns(best) - returns(RANDOM), returns(name) - returns(state.last_gain)
-        negligible = _NEGLIGIBLE * abs(leads.mean())
+        lead = episodes.lead(best or name, self.count)
+        gains, negligible = returns(name) - returns(state.last_gain), _NEGLIGIBLE * abs(lead.size)
         gained = not gains.mean() <= max(2 * standard_error(gains), negligible)
         # The deterministic policy can sit still for long while the exploring one catches up.
         explored = candidate.exploring_return > state.best_exploring_return + 2 * negligible
         # A run that has learned nothing yet may still be searching for its first reward.
-        searching = not leads.mean() > 2 * standard_error(leads)
+        searching = not lead.is_clear
         later = PlateauState(
             matched,
             0 if gained or explored or searching else state.stages_without_gain + 1,

@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pdjax.evaluation.evaluator import Missing, ValidationEpisodes
+from pdjax.evaluation.evaluator import Missing
+from pdjax.evaluation.validation import ValidationEpisodes
 
 
 class Candidate(NamedTuple):

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing, ValidationEpisodes
+from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing
 from pdjax.evaluation.statistics import standard_error
 from pdjax.evaluation.stopping import Candidate, Verdict
+from pdjax.evaluation.validation import ValidationEpisodes
 
 # A student has matched when it surely trails the teacher by less than this. The first stage's
 # has seen few rare states and is cheap to improve on, so it must come twice as close.
-_TOLERANCE = 0.02
+TOLERANCE = 0.02
 _STILL_FITTING = 0.8  # The loss of one stage, as a share of the stage before.
-_NEGLIGIBLE = 0.005  # Of the teacher's lead over random.
+_NEGLIGIBLE = 0.005  # Of the teacher's lead over the floor.
 
 
 class MatchState(NamedTuple):
@@ -37,21 +38,18 @@ class TeacherMatchStopper:
         batch = episodes.evaluator.batch
         if missing := episodes.missing({RANDOM: batch, TEACHER: batch, name: batch}):
             return missing
-        teacher = episodes.returns(TEACHER, batch)
-        leads = teacher - episodes.returns(RANDOM, batch)
-        lead = float(leads.mean())
-        unit = max(abs(lead), float(teacher.std()), 1e-12)
+        lead, leads_clearly, unit = episodes.lead(TEACHER, batch)
 
         def ahead_of(other: str, count: int) -> tuple[float, float]:
             differences = (episodes.returns(name, count) - episodes.returns(other, count)) / unit
             return float(differences.mean()), standard_error(differences)
 
-        tolerance = _TOLERANCE / 2 if state.best is None else _TOLERANCE
-        fewest_to_match = MOST_EPISODES if episodes.can_fail else batch
+        tolerance = TOLERANCE / 2 if state.best is None else TOLERANCE
         for count in (*range(batch, MOST_EPISODES, batch), MOST_EPISODES):
             if missing := episodes.missing({name: count, TEACHER: count}):
                 return missing
             gap, error = ahead_of(TEACHER, count)
+            fewest_to_match = MOST_EPISODES if episodes.can_fail(name) else batch
             matched = gap - 2 * error >= -tolerance and count >= fewest_to_match
             might_match = gap - 2 * error * (count / MOST_EPISODES) ** 0.5 >= -tolerance
             known = error < _NEGLIGIBLE or gap + 2 * error < -tolerance
@@ -63,12 +61,11 @@ class TeacherMatchStopper:
                 return missing
             gain, gain_error = ahead_of(state.best, count)
             # Noise can hide a gain in return, so a student that trails gets credit for its loss.
-            catching_up = gap + error < -_TOLERANCE / 2 and 0 < loss < _STILL_FITTING * state.loss
+            catching_up = gap + error < -TOLERANCE / 2 and 0 < loss < _STILL_FITTING * state.loss
             gained = catching_up or gain > max(gain_error, _NEGLIGIBLE)
             # A later student has seen more, so it loses its place only to clear evidence.
             is_best = gain >= -2 * gain_error
         stalled = 0 if gained else state.stages_without_gain + 1
-        leads_clearly = lead > 2 * leads.std() / batch**0.5
         return Verdict(
             # If it matched and is not the best, the best is clearly better still.
             MatchState(matched, stalled, name if is_best else state.best, loss),

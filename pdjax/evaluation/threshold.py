@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing, ValidationEpisodes
-from pdjax.evaluation.statistics import Interval, share_kept
+from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing
+from pdjax.evaluation.statistics import Interval
+from pdjax.evaluation.validation import ValidationEpisodes
 
 _STEP_BUDGET = 400_000  # For one student. Short episodes are cheap, so more may be played.
 _MOST = 400, 1600
 _CONFIRMING_EPISODES = 300
+_UNSEEN_FALLS = 3.7  # So many may hide behind any number of episodes that had none.
 
 
 class ThresholdResult(NamedTuple):
@@ -25,29 +27,39 @@ class ThresholdTest(NamedTuple):
 
     keep: float
 
-    def review(
-        self, episodes: ValidationEpisodes, name: str, confirming: bool = False
-    ) -> Missing | ThresholdResult:
-        """`confirming` takes more: the smallest of many to pass is the likeliest to be lucky."""
-        batch = episodes.evaluator.batch
+    def review(self, episodes: ValidationEpisodes, name: str) -> Missing | ThresholdResult:
+        """A search allows for as rare a fall as a confirmation will, without playing as long."""
+        keep, batch, confirming = self.keep, episodes.evaluator.batch, episodes.confirming
         count = max(batch, episodes.count(name))
-        # Random play varies little, so a hundred episodes of it can stand for more.
-        random_count = min(count, MOST_EPISODES)
-        if missing := episodes.missing({RANDOM: random_count, name: count, TEACHER: count}):
+        if missing := episodes.missing(_wanted(name, count)):
             return missing
-        returns = episodes.returns(name, count)
-        random = np.resize(episodes.returns(RANDOM, random_count), count)
-        kept, (low, high) = share_kept(returns, episodes.returns(TEACHER, count), random)
-
         most = int(np.clip(_STEP_BUDGET / episodes.lengths(TEACHER, batch).mean(), *_MOST))
-        fewest = MOST_EPISODES if episodes.can_fail else min(2 * batch, MOST_EPISODES)
-        fewest = _CONFIRMING_EPISODES if confirming else fewest
-        passed, hopeless = low >= self.keep and count >= fewest, high < self.keep
+        fewest = MOST_EPISODES if episodes.can_fail(name) else min(2 * batch, MOST_EPISODES)
+        longest = max(most, self._needed())
+        if confirming:
+            fewest, most = _CONFIRMING_EPISODES, longest
+
+        kept, (low, high), *_ = episodes.share(name, count, 1 if confirming else count / longest)
+        passed, hopeless = low >= keep and count >= fewest, high < keep
         if count >= MOST_EPISODES:
-            hopeless = not kept - (kept - low) * (count / most) ** 0.5 >= self.keep
+            # Noise falls with the root of the count, and the allowance for falls with the count.
+            hopeless = (
+                not kept - (kept - low) * (count / most) ** (1 if confirming else 0.5) >= keep
+            )
         if passed or hopeless or count >= most:
-            return ThresholdResult(float(returns.mean()), kept, (low, high), count, passed)
-        more = min(2 * count, fewest if count < fewest else most)
-        missing = episodes.missing({name: more, RANDOM: min(more, MOST_EPISODES), TEACHER: more})
+            mean = float(episodes.returns(name, count).mean())
+            return ThresholdResult(mean, kept, (low, high), count, passed)
+        missing = episodes.missing(
+            _wanted(name, min(2 * count, fewest if count < fewest else most))
+        )
         assert missing is not None
         return missing
+
+    def _needed(self) -> int:
+        """Episodes with which unseen falls take only a quarter of what `keep` allows to be lost."""
+        return int(4 * _UNSEEN_FALLS / max(1 - self.keep, 1e-3)) if self.keep < 1 else 0
+
+
+def _wanted(name: str, count: int) -> dict[str, int]:
+    # Random play only sets the floor, so a hundred episodes of it can stand for more.
+    return {RANDOM: min(count, MOST_EPISODES), name: count, TEACHER: count}

@@ -20,7 +20,7 @@ from pdjax.distillation.guided import guided_distillation
 from pdjax.distillation.objectives import choose_objective
 from pdjax.distillation.offline import offline_distillation
 from pdjax.distillation.supervised import supervised_distillation
-from pdjax.errors import InputError, require_choice
+from pdjax.errors import InputError, require_choice, require_flag
 from pdjax.evaluation import held_out
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.evaluation.plateau import PlateauStopper
@@ -72,6 +72,7 @@ def distill(
     dataset: Any = None,
     seed: int = 0,
     episodes: int = 100,
+    check_teacher: bool = True,
     diagnose: bool = True,
     progress: bool = True,
     callback: Callback | None = None,
@@ -90,6 +91,7 @@ def distill(
             teacher is only what it is measured against.
         seed: Decides the student's start, its data and all episodes.
         episodes: How many fresh episodes the reported figures come from.
+        check_teacher: Whether to refuse a teacher that earns far less than its file records.
         diagnose: Whether to look for the cause when a supervised student keeps under 90%.
         progress: Whether to show progress on standard error.
         callback: Called after each stage with its log entry and its student.
@@ -98,9 +100,18 @@ def distill(
     shown = Progress(progress)
     if isinstance(teacher, Mapping) and not isinstance(teacher, Team):
         base = _multi_task_config(method, dataset)
-        return distill_tasks(runtime, teacher, env, base, options, seed, episodes, shown, callback)
+        settings = seed, episodes, check_teacher
+        return distill_tasks(runtime, teacher, env, base, options, *settings, shown, callback)
     sources = Sources.of(teacher, env, dataset)
-    job = distill_job(runtime, sources, seed, method=method, episodes=episodes, **options)
+    job = distill_job(
+        runtime,
+        sources,
+        seed,
+        method=method,
+        episodes=episodes,
+        check_teacher=check_teacher,
+        **options,
+    )
     with contextlib.closing(sources.env) if sources.env else contextlib.nullcontext(), shown:
         finished = run_job(runtime, job, shown, callback)
         (result,) = distill_results(runtime, [finished])
@@ -126,9 +137,11 @@ def distill_job(
     *,
     method: str | Method = "supervised",
     episodes: int = 100,
+    check_teacher: bool = True,
     **options: Any,
 ) -> DistillJob:
     check_comparison_episodes(episodes)
+    require_flag("check_teacher", check_teacher)
     (teachers, env, _, parts), base = sources, config_for(method)
     recipe_for, envs = _recipe_for(sources, base), [env] if parts is None else []
     config = planned(runtime, base, options, envs, recipe_for, narrow_defaults(base, options, envs))
@@ -161,6 +174,7 @@ def distill_job(
         *(recipe_for, config, evaluators, stopper, schedule, episodes, seed),
         recorded_samples=parts and len(parts.training),
         trims=pruning,
+        check_teacher=check_teacher,
         sources=sources,
         loss=_loss_name(sources, config),
     )

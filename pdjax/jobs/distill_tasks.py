@@ -32,6 +32,7 @@ def distill_tasks(
     options: Mapping[str, Any],
     seed: int,
     episodes: int,
+    check_teacher: bool,
     progress: Progress,
     callback: Callback | None,
 ) -> MultiTaskResult:
@@ -47,7 +48,14 @@ def distill_tasks(
     )
     stopper = EveryTaskStopper(len(evaluators))
     job = stages.StagedJob(
-        recipe_for, config, evaluators, stopper, stages.fixed_stages, episodes, seed
+        recipe_for,
+        config,
+        evaluators,
+        stopper,
+        stages.fixed_stages,
+        episodes,
+        seed,
+        check_teacher=check_teacher,
     )
     with contextlib.ExitStack() as stack, progress:
         for env in built.values():
@@ -59,7 +67,7 @@ def distill_tasks(
         tasks=dict(zip(pairs, reports, strict=True)),
         state=finished.state.learner,
         log=finished.state.log,
-        stop_reason=finished.stop.reason,
+        stop_reason=stages.stop_reason(finished, reports),
         plan=stages.plan_of(finished),
         notes=tuple(stages.run_notes(finished)),
     )

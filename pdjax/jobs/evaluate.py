@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
 from pdjax.errors import require_count
@@ -85,6 +86,11 @@ def measure(
     stream: Stream = Stream.REPORT,
 ) -> Measured:
     """So many episodes of each player."""
-    request = evaluator.request(policy, evaluator.games(stream, {}, wanted), sample)
-    games = playing.play(runtime.single_run(), {0: (request, seed)})[0].games
-    return Measured(evaluator, POLICY, policy, {game.key: x for game, x in games.items()})
+    played: dict[str, Episodes] = {}
+    games = evaluator.games(stream, played, wanted)
+    while games:
+        request = evaluator.request(policy, games, sample)
+        answer = playing.play(runtime.single_run(), {0: (request, seed)})[0]
+        played |= {game.key: episodes for game, episodes in answer.games.items()}
+        games = evaluator.floor_games(played, POLICY)
+    return Measured(evaluator, POLICY, policy, played)

@@ -10,6 +10,7 @@ from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.supervised import supervised_distillation
 from pdjax.envs.base import Env
 from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER
+from pdjax.evaluation.share_kept import lead_over_floor
 from pdjax.evaluation.statistics import standard_error
 from pdjax.formats.export import int8
 from pdjax.jobs.evaluate import POLICY, evaluator_for, measure
@@ -21,7 +22,7 @@ from pdjax.policy.spaces import Discrete
 from pdjax.runtime.context import Runtime
 from pdjax.runtime.progress import Progress
 
-_TOLERANCE = 0.01  # Of the float policy's lead over random.
+_TOLERANCE = 0.01  # Of the float policy's lead over the floor.
 _ROUNDS = 24
 _LEARNING_RATE = 3e-4
 
@@ -44,16 +45,16 @@ def recover(
         return list(map(played.returns, players))
 
     progress.show("validating int8")
-    plain, wanted = returns(rounded, POLICY, TEACHER)
+    plain, wanted, random = returns(rounded, POLICY, TEACHER, RANDOM)
     lost = (wanted - plain).mean()
     if lost <= standard_error(wanted - plain):  # No more than chance would give.
         return rounded, None
-    lead = (wanted - returns(rounded, RANDOM)[0]).mean()
+    lead = lead_over_floor(wanted, random)[0]
     if lead <= 0 or lost <= _TOLERANCE * lead:
         return rounded, None
     tuned = fine_tune(rounded, grid, policy, env, seed, runtime, progress)
     progress.show("validating the fine-tuned int8")
-    gained = (returns(tuned, POLICY)[0] - plain).mean()
+    gained = (returns(tuned, POLICY, RANDOM)[0] - plain).mean()
     note = f"Rounding lost {lost / lead:.1%} on validation episodes, and fine-tuning "
     if gained <= 0:
         return rounded, note + "did no better, so it was not used."

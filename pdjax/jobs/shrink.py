@@ -10,7 +10,7 @@ from pdjax.core.teacher import as_teacher
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.gradual_pruning import gradual_pruning
 from pdjax.distillation.objectives import choose_objective
-from pdjax.errors import InputError, require_count, require_positive
+from pdjax.errors import InputError, option, require_count, require_flag, require_positive
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.jobs.evaluate import check_comparison_episodes
 from pdjax.jobs.pairing import PolicyLike, paired
@@ -45,6 +45,7 @@ def shrink(
     max_seconds: float | None = None,
     seed: int = 0,
     episodes: int = 100,
+    check_teacher: bool = True,
     progress: bool = True,
     callback: Callable[[Trial, Policy], object] | None = None,
     **options: Any,
@@ -60,12 +61,14 @@ def shrink(
             ends by itself, or after about 7 minutes once some student has passed.
         seed: Decides the students' starts, their data and all episodes.
         episodes: How many fresh episodes the reported figures come from.
+        check_teacher: Whether to refuse a teacher that earns far less than its file records.
         progress: Whether to show progress on standard error.
         callback: Called after each trial with its log entry and its student.
         **options: Fields of `SupervisedConfig`. `hidden` is then the only network to be pruned.
     """
     check_comparison_episodes(episodes)
-    require_positive("keep, a share such as 0.95,", keep, most=10)
+    require_flag("check_teacher", check_teacher)
+    require_positive(f"{option('keep')}, a share such as 0.95,", keep, most=10)
     if max_seconds is not None:
         require_positive("max_seconds", max_seconds)
     if unused := sorted(options.keys() & _UNUSED):
@@ -88,7 +91,7 @@ def shrink(
     budget = Budget(max_params or math.inf, max_seconds or _USUAL_SECONDS, max_seconds is None)
     search = SizeSearch(inputs, outputs, keep, budget, only)
     evaluator = Evaluator(env.exact, teachers, config.is_wide)
-    job = ShrinkJob(recipe_for, config, search, evaluator, episodes, seed)
+    job = ShrinkJob(recipe_for, config, search, evaluator, episodes, seed, check_teacher)
     with contextlib.closing(env), Progress(progress) as shown:
         finished = run_job(runtime, job, shown, callback)
     return _result(runtime, finished, loss, env.engine)
@@ -102,9 +105,9 @@ def _result(runtime: Runtime, finished: Finished, loss: str, engine: str) -> Shr
     played = Measured(job.evaluator, selection.best, student, state.report)
     (comparison,) = comparisons([played], runtime.compiler.clock().times)
     notes = [*comparison.notes, *dict.fromkeys(selection.rule.notes)]
-    met = trial.passed and comparison.kept_interval[1] >= keep
+    met = trial.passed and comparison.kept >= keep
     if not met:
-        advice = "Lower keep, or raise any budget."
+        advice = f"Lower {option('keep')}, or raise any budget."
         if trial.passed:
             advice = "This one passed validation, but the reported episodes do not bear that out."
         elif trial.kept >= keep:

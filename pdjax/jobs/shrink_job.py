@@ -9,17 +9,12 @@ from pdjax.core.pruning import without_dead_units
 from pdjax.core.seeds import Stream
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.gradual_pruning import PruningSchedule, PruningState
-from pdjax.evaluation.evaluator import (
-    RANDOM,
-    TEACHER,
-    Evaluate,
-    Evaluator,
-    Missing,
-    ValidationEpisodes,
-)
+from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluate, Evaluator, Missing
+from pdjax.evaluation.teacher_record import require_recorded_returns
 from pdjax.evaluation.threshold import ThresholdResult, ThresholdTest
+from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.jobs.size_search import SearchState, SizeSearch, smallest
-from pdjax.jobs.stages import ALL_FAULTY, training_notes
+from pdjax.jobs.stages import ALL_FAULTY, teachers_episodes, training_notes
 from pdjax.policy.networks import dense_layers
 from pdjax.policy.policy import Policy
 from pdjax.reports.shrink_result import Trial
@@ -38,6 +33,8 @@ class ShrinkJob(Job):
     evaluator: Evaluator
     episodes: int
     seed: int
+    check_teacher: bool
+    validation: type[ValidationEpisodes] = ValidationEpisodes
     entry_type = Trial
 
     @property
@@ -62,6 +59,9 @@ class ShrinkJob(Job):
         until = training.rounds if training.stage_diverged else until
         return Train(until, self.config.steps_per_round, f"{search.size:,} parameters")
 
+    def before_training(self, selection: Selection) -> Evaluate | None:
+        return teachers_episodes(self, selection, self._teachers_check(selection))
+
     def at_stage_start(self, selection: Selection, learner: PruningState) -> PruningState:
         search, supervised = selection.rule, learner.supervised
         sizes = selection.training.rounds, self._rounds(search), search.first_size, search.size
@@ -73,8 +73,10 @@ class ShrinkJob(Job):
     def review(self, state: JobState) -> Evaluate | Conclude:
         selection, name = state.selection, state.selection.pending
         assert name is not None
-        episodes = ValidationEpisodes(self.evaluator, selection.validation)
-        found = ThresholdTest(self.search.keep).review(episodes, name, selection.rule.ended)
+        episodes = self.validation(self.evaluator, selection.validation)
+        found = self._teachers_check(selection) or ThresholdTest(self.search.keep).review(
+            episodes.for_confirmation() if selection.rule.ended else episodes, name
+        )
         if isinstance(found, Missing):
             return self.evaluator.request(selection.candidates[name], found.games)
         return Conclude(found)
@@ -112,6 +114,10 @@ class ShrinkJob(Job):
 
     def policy(self, selection: Selection, name: str) -> Policy:
         return without_dead_units(selection.candidates[name])
+
+    def _teachers_check(self, selection: Selection) -> Missing | None:
+        episodes = ValidationEpisodes(self.evaluator, selection.validation)
+        return require_recorded_returns(episodes) if self.check_teacher else None
 
     def _rounds(self, search: SearchState) -> int:
         return search.effort * self.config.first_stage_rounds

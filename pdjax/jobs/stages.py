@@ -6,28 +6,29 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Self
 
+import jax
+import numpy as np
+
 from pdjax.core.pruning import without_dead_units
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
-from pdjax.evaluation.evaluator import (
-    RANDOM,
-    TEACHER,
-    Evaluate,
-    Evaluator,
-    Missing,
-    ValidationEpisodes,
-)
+from pdjax.errors import option
+from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluate, Evaluator, Missing
 from pdjax.evaluation.plateau import PlateauStopper
 from pdjax.evaluation.stopping import Candidate, Stopper, Verdict
+from pdjax.evaluation.teacher_match import TOLERANCE
+from pdjax.evaluation.teacher_record import require_recorded_returns
+from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.reports.measured import Measured
 from pdjax.reports.results import DATASET, DIVERGED, Plan, Report, Stage
 from pdjax.runtime.job import Conclude, Job, Recipe, RecipeFor, Stop, Train
-from pdjax.runtime.learners import parts_of
+from pdjax.runtime.learners import parts_of, state_shapes
 from pdjax.runtime.loop import Finished
 from pdjax.runtime.state import Clock, JobState, Selection, Training
 
 _OUT_OF_SAMPLES = Stop("max_samples was reached", could_go_on=True)
 _AT_TARGET = Stop("target_return was reached")
+_MATCHED = Stop("the student matched the teacher")
 _STALLED = Stop("validation return stopped improving")
 _STAGE_GROWTH = 0.2  # A learner's stage, as a share of the run so far.
 _SHORTEST_STAGE = 1 / 1000  # Of `max_samples`.
@@ -58,6 +59,8 @@ class StagedJob(Job):
     recorded_samples: int | None = None  # A run that learns from these collects none.
     target_return: float | None = None
     trims: bool = False  # Whether its policies are pruned.
+    check_teacher: bool = True  # Whether teachers must earn about what their files record.
+    validation: type[ValidationEpisodes] = ValidationEpisodes
     entry_type = Stage
 
     @property
@@ -93,6 +96,9 @@ class StagedJob(Job):
         steps = 0 if self.recorded_samples else tasks * self.config.steps_per_round
         return Train(until, steps, f"stage {len(selection.phases) + 1}")
 
+    def before_training(self, selection: Selection) -> Evaluate | None:
+        return teachers_episodes(self, selection, self._teachers_check(selection))
+
     def review(self, state: JobState) -> Evaluate | Conclude:
         selection, training = state.selection, state.selection.training
         name = selection.pending
@@ -101,8 +107,10 @@ class StagedJob(Job):
             training.totals.get("episodes") or math.nan
         )
         candidate = Candidate(name, selection.candidates[name], training.loss, exploring)
-        tasks = [ValidationEpisodes(each, selection.validation) for each in self.evaluators]
+        tasks = [self.validation(each, selection.validation) for each in self.evaluators]
         found = self.stopper.review(selection.rule, candidate, tasks)
+        if not isinstance(found, Missing):
+            found = self._teachers_check(selection) or found
         if not isinstance(found, Missing):
             return Conclude(found)
         evaluator, games = found
@@ -137,7 +145,8 @@ class StagedJob(Job):
         players = (best, TEACHER, RANDOM) if self.reports_floor else (best,)
         wanted = dict.fromkeys(players, self.episodes)
         for evaluator in self.evaluators:
-            if games := evaluator.games(Stream.REPORT, state.report, wanted):
+            games = evaluator.games(Stream.REPORT, state.report, wanted)
+            if games := games or evaluator.floor_games(state.report, best):
                 return evaluator.request(self.final_policy(state), games)
         return None
 
@@ -153,16 +162,33 @@ class StagedJob(Job):
     def samples(self, training: Training) -> int:
         return self.recorded_samples or training.rounds * self.config.samples_per_round
 
+    def _teachers_check(self, selection: Selection) -> Missing | None:
+        tasks = (ValidationEpisodes(each, selection.validation) for each in self.evaluators)
+        checks = map(require_recorded_returns, tasks if self.check_teacher else ())
+        return next(filter(None, checks), None)
+
+
+def teachers_episodes(job: Job, selection: Selection, missing: Missing | None) -> Evaluate | None:
+    """With a blank student among the players, so that validation reuses the program.
+
+    If players share a batch, these episodes take as long as a stage, and go with its validation.
+    """
+    if missing is None or missing.evaluator.together:
+        return None
+    shapes = state_shapes(job.recipe(selection, 0)).policy
+    blank = jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+    return missing.evaluator.request(blank, missing.games)
+
 
 def fixed_stages(job: StagedJob, selection: Selection) -> int | Stop:
     """Those of a supervised config, until the student matches or stalls."""
     rule, patience = selection.rule, job.config.patience
     if selection.training.diverged:
-        advice = "Lower learning_rate, or choose another loss."
+        advice = f"Lower {option('learning_rate')}, or choose another loss."
         failure = f"The loss became NaN or infinite before there was a student to keep. {advice}"
         return Stop(DIVERGED) if selection.phases else Stop(failure, failed=True)
     if patience is not None and rule.matched:
-        return Stop("the student matched the teacher")
+        return _MATCHED
     if patience is not None and rule.stages_without_gain >= patience:
         return Stop(f"validation {'return' if job.evaluators else 'error'} stopped improving")
     return _stage_end(job.config.stages(), selection.training) or _OUT_OF_SAMPLES
@@ -260,6 +286,18 @@ def plan_of(finished: Finished) -> Plan:
     return Plan(config.plan, config.num_envs, finished.state.sequential_steps)
 
 
+def stop_reason(finished: Finished, reports: Sequence[Any]) -> str:
+    """Validation chose the student, so only the reported episodes can show that it matched."""
+    if finished.stop != _MATCHED or not finished.job.evaluators:
+        return finished.stop.reason
+    shares = [each.kept for each in reports]
+    if any(map(math.isnan, shares)):
+        return "the student earns what its teacher does, which is not clearly more than random"
+    if min(shares) < 1 - TOLERANCE:
+        return "validation showed no gap to the teacher, but the reported episodes do"
+    return _MATCHED.reason
+
+
 def run_fields(finished: Finished, report: Report) -> dict[str, Any]:
     """Those of `report`, and those that every result of training has."""
     job, state = finished.job, finished.state
@@ -267,7 +305,7 @@ def run_fields(finished: Finished, report: Report) -> dict[str, Any]:
         "notes": (*report.notes, *run_notes(finished)),
         "state": state.learner,
         "log": state.log,
-        "stop_reason": finished.stop.reason,
+        "stop_reason": stop_reason(finished, [report]),
         "training_engine": DATASET if job.recorded_samples else job.envs[0].engine,
         "plan": plan_of(finished),
     }

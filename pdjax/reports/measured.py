@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdjax.evaluation import statistics
 from pdjax.evaluation.episodes import UNIFORM
-from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator, Played, pooled
+from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator, Played
+from pdjax.evaluation.share_kept import Share, shares_kept
+from pdjax.evaluation.teacher_record import shortfall
 from pdjax.formats.onnx.policy import assumed
 from pdjax.reports.results import Comparison, Evaluation
 
@@ -22,9 +23,11 @@ class Measured(NamedTuple):
     played: Played
 
     def returns(self, player: str) -> np.ndarray:
-        return pooled([self.played[key].returns for key in self.evaluator.members(player)])
+        return self.evaluator.returns(self.played, player)
 
-    def evaluation(self, player: str, role: str, times: dict[str, Any]) -> Evaluation:
+    def evaluation(
+        self, player: str, role: str, times: dict[str, Any], failure: float = math.nan
+    ) -> Evaluation:
         """`times` are the seconds of compiling and of running."""
         env, members = self.evaluator.env, self.evaluator.members(player)
         everyone = self.policy, *self.evaluator.teachers
@@ -33,7 +36,13 @@ class Measured(NamedTuple):
         faulty = sum(int(np.count_nonzero(self.played[key].faulty)) for key in members)
         notes = [*env.notes, *(note for policy in policies for note in assumed(policy))]
         if faulty:
-            notes.append(f"A NaN or infinity cut short {faulty} of the {role}'s episodes.")
+            notes.append(
+                f"A NaN or infinity cut short {faulty} of the {role}'s episodes. Each counts as "
+                "no better than random actions."
+            )
+        for file in dict.fromkeys(x.origin and x.origin.normalizer_file for x in policies):
+            if file:
+                notes.append(f"The {role}'s observation statistics are from {file}.")
         for task in dict.fromkeys(policy.task for policy in policies):
             if task and env.task and task.differs_from(env.task):
                 notes.append(f"The {role} was trained on {task}.")
@@ -45,46 +54,35 @@ class Measured(NamedTuple):
             notes=tuple(notes),
             num_params=sum(policy.num_params for policy in policies) // len(members),
             faulty_episodes=faulty,
+            unseen_failure=failure,
             **times,
         )
 
 
 def comparisons(runs: Sequence[Measured], times: dict[str, Any]) -> list[Comparison]:
-    players = [
-        (
-            run.evaluation(run.name, "student", times),
-            run.evaluation(TEACHER, TEACHER, times),
-            run.evaluation(RANDOM, RANDOM, times),
-        )
-        for run in runs
-    ]
-    shares: dict[int, tuple[float, statistics.Interval]] = {}
-    for count in {len(student.returns) for student, *_ in players}:
-        alike = {run: each for run, each in enumerate(players) if len(each[0].returns) == count}
-        returns = np.array([[x.returns for x in each] for each in alike.values()])
-        shares |= zip(alike, statistics.shares_kept(returns), strict=True)
-    return [
-        _comparison(players[index], *shares[index], len(run.evaluator.teachers), times)
-        for index, run in enumerate(runs)
-    ]
+    returns = [np.array([run.returns(x) for x in (run.name, TEACHER, RANDOM)]) for run in runs]
+    shares: dict[int, Share] = {}
+    for shape in {each.shape for each in returns}:
+        alike = {run: each for run, each in enumerate(returns) if each.shape == shape}
+        shares |= zip(alike, shares_kept(np.array(list(alike.values()))), strict=True)
+    return [_comparison(run, shares[index], times) for index, run in enumerate(runs)]
 
 
-def _comparison(
-    measured: Sequence[Evaluation],
-    kept: float,
-    interval: statistics.Interval,
-    teachers: int,
-    times: dict[str, Any],
-) -> Comparison:
-    notes = list(dict.fromkeys(note for evaluation in measured for note in evaluation.notes))
-    if math.isnan(kept):
+def _comparison(run: Measured, share: Share, times: dict[str, Any]) -> Comparison:
+    student = run.evaluation(run.name, "student", times, share.failure)
+    teacher = run.evaluation(TEACHER, TEACHER, times, share.failure)
+    random, teachers = run.evaluation(RANDOM, RANDOM, times), run.evaluator.teachers
+    notes = list(dict.fromkeys((*student.notes, *teacher.notes, *random.notes)))
+    for policy, key in zip(teachers, run.evaluator.members(TEACHER), strict=True):
+        earned = run.evaluator.member_returns(run.played, key)
+        notes += filter(None, [shortfall(policy, earned, random.returns, run.evaluator.env)])
+    if math.isnan(share.kept):
         notes.append(
             "The teacher is not clearly better than random actions, so no share of its gain can "
             "be kept. If it should be, check its task, wrappers and normaliser."
         )
-    if teachers > 1:
-        notes.append(f"The teacher's figures are the mean over {teachers} teachers.")
-    student, teacher, random = measured
+    if len(teachers) > 1:
+        notes.append(f"The teacher's figures are the mean over {len(teachers)} teachers.")
     return Comparison(
         env=student.env,
         engine=student.engine,
@@ -92,7 +90,8 @@ def _comparison(
         student=student,
         teacher=teacher,
         random=random,
-        kept=kept,
-        kept_interval=interval,
+        kept=share.kept,
+        kept_interval=share.interval,
+        floor=share.floor,
         **times,
     )

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pdjax.core.dataset import Dataset
-from pdjax.evaluation import statistics
 from pdjax.evaluation.evaluator import RANDOM
+from pdjax.evaluation.share_kept import Share, share_of_recorded
 from pdjax.reports.measured import Measured
 from pdjax.reports.results import Comparison, Evaluation
 
@@ -19,7 +19,7 @@ def against_dataset(
     name, nothing = str(run.evaluator.env if run else dataset.task or "unknown"), np.empty(0)
     teacher = random = Evaluation.of(nothing, nothing, name)
     student = Evaluation.of(nothing, nothing, name, num_params=policy.num_params)
-    kept, interval = math.nan, statistics.NO_INTERVAL
+    share = Share()
     note = (
         "Return was not measured, and a small action error does not promise a good one. "
         "Pass env (--env) to measure it."
@@ -29,11 +29,9 @@ def against_dataset(
         random = run.evaluation(RANDOM, RANDOM, times)
         if dataset.teacher_actions is None:
             teacher = Evaluation.of(*dataset.episodes(), name)
-        kept, interval = statistics.share_of_recorded(
-            student.returns, teacher.returns, random.returns
-        )
+        share = share_of_recorded(student.returns, teacher.returns, random.returns)
         note = f"The teacher's figures are from the dataset's {len(teacher.returns):,} episodes."
-        if math.isnan(kept):
+        if math.isnan(share.kept):
             note = (
                 "A share kept needs whole episodes without added noise that are clearly better "
                 "than random. Pass the teacher, and the dataset as dataset (--dataset)."
@@ -45,7 +43,8 @@ def against_dataset(
         student=student,
         teacher=teacher,
         random=random,
-        kept=kept,
-        kept_interval=interval,
+        kept=share.kept,
+        kept_interval=share.interval,
+        floor=share.floor,
         **times,
     )

@@ -78,7 +78,8 @@ class Evaluation(Report):
     lengths: np.ndarray
     mean: float
     num_params: int
-    faulty_episodes: int  # Cut short by a NaN or infinity; they count with what they had earned.
+    faulty_episodes: int  # Cut short by a NaN or infinity; they count as no better than random.
+    unseen_failure: float  # A return that the interval allows for, if one is known.
 
     @classmethod
     def of(cls, returns: np.ndarray, lengths: np.ndarray, env: str, **known: Any) -> Self:
@@ -88,6 +89,7 @@ class Evaluation(Report):
             "run_seconds": 0.0,
             "num_params": 0,
             "faulty_episodes": 0,
+            "unseen_failure": math.nan,
         }
         fields: dict[str, Any] = unknown | {"engine": "", "notes": ()} | known
         mean = float(returns.mean()) if len(returns) else math.nan
@@ -96,10 +98,11 @@ class Evaluation(Report):
     @functools.cached_property
     def interval(self) -> Interval:
         """Found when it is first read, since a sweep's table needs none."""
-        return mean_interval(self.returns)
+        return mean_interval(self.returns, self.unseen_failure)
 
     def _figures(self) -> dict[str, Any]:
-        return super()._figures() | {"interval": self.interval}
+        figures = super()._figures() | {"interval": self.interval}
+        return {name: x for name, x in figures.items() if name != "unseen_failure"}
 
     def line(self, label: str) -> str:
         size = f", {self.num_params:,} parameters" if self.num_params else ""
@@ -123,8 +126,9 @@ class Comparison(Report):
     student: Evaluation
     teacher: Evaluation
     random: Evaluation
-    kept: float  # (student - random) / (teacher - random). NaN is explained in `notes`.
+    kept: float  # (student - floor) / (teacher - floor). NaN is explained in `notes`.
     kept_interval: Interval
+    floor: float  # The random return, unless that is too far below the teacher's to compare with.
 
     def _lines(self) -> list[str]:
         if not len(self.student.returns):
@@ -133,10 +137,12 @@ class Comparison(Report):
 
     def return_lines(self, teacher: str, student: str) -> list[str]:
         """With those labels."""
+        raised = self.floor > self.random.mean + 1e-6 * abs(self.random.mean) + 1e-9
         return [
             self.student._lines()[0],
             *(self.teacher.line(teacher), self.student.line(student), self.random.line("random")),
-            f"kept     {share_text(self.kept, self.kept_interval)}",
+            f"kept     {share_text(self.kept, self.kept_interval)}"
+            + (f" of the lead over a floor of {self.floor:,.4g}" if raised else ""),
         ]
 
 
@@ -171,7 +177,8 @@ class Stage(NamedTuple):
 class Diagnosis(NamedTuple):
     """Errors are mean squares in units of half the action range, or shares of wrong choices."""
 
-    cause: str  # "too small", "too little data", "drift", "inputs" or "unclear".
+    # "too small", "too little data", "drift", "inputs", "teachers disagree" or "unclear".
+    cause: str
     evidence: str
     fix: str
 

@@ -3,9 +3,11 @@
 That format holds the learner's arrays, and a journal without names: the metrics, policies and
 episodes that the job was given, in the order in which it asked for them. So the jobs' own
 decisions are taken again and answered from the journal, and nothing is trained or played. A change
-to what a narrow job asks for, or to an algorithm's state, must keep the old way here.
+to what a narrow job asks for, or to an algorithm's state, must keep the old way here
+or in `validation_version_1`.
 """
 
+import dataclasses
 import math
 import re
 from collections import defaultdict, deque
@@ -26,6 +28,7 @@ from pdjax.runtime.playing import Piece, joined, pieces_of, program_of
 from pdjax.runtime.settings import require_same, settings_of
 from pdjax.runtime.state import Clock, JobState
 from pdjax.runtime.state_tree import bit_shapes, fitted
+from pdjax.runtime.validation_version_1 import ValidationVersion1
 from pdjax.runtime.waves import groups_of
 
 # It had no wide plan, and MAML's default has changed since.
@@ -149,8 +152,10 @@ class _Wave:
             servers[kind]({run: x for run, x in requests.items() if type(x) is kind})
         return self._with_learners()  # A checkpoint was always taken just after a chunk.
 
-    def _as_it_was(self, job: Any, place: int) -> Job:
+    def _as_it_was(self, job: Any, place: int) -> Any:
         """Its stages, and when it stopped, followed from the settings that may since differ."""
+        if hasattr(job, "validation"):
+            job = dataclasses.replace(job, validation=ValidationVersion1, check_teacher=False)
         if place >= len(self._journal.settings) or not hasattr(job, "with_limits"):
             return job
         saved = self._journal.settings[place]

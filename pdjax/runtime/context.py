@@ -22,7 +22,8 @@ from pdjax.runtime.runs import SingleRun
 from pdjax.runtime.state import JobState
 
 _LISTS_OF_NAMES = ("baselines", "students")
-_FREE_TO_CHANGE = ("callback", "dataset", "init", "progress", "worker")  # Files may move.
+# Files may move.
+_FREE_TO_CHANGE = ("callback", "check_teacher", "dataset", "init", "progress", "worker")
 _PLAIN = int | float | str | np.generic | None
 _SHARED_ARGUMENTS = """
     Every long job also takes:

@@ -92,6 +92,10 @@ class Job(abc.ABC):
     @abc.abstractmethod
     def conclude(self, state: JobState, verdict: Any, clock: Clock) -> JobState: ...
 
+    def before_training(self, selection: Selection) -> Evaluate | None:
+        """Episodes that may show that the job is not worth starting."""
+        return None
+
     def report(self, state: JobState) -> Evaluate | None:
         """The episodes that its report still needs."""
         return None
@@ -130,4 +134,8 @@ def decide(job: Job, state: JobState) -> Request:
     if isinstance(request, Stop):
         return request if request.failed else job.report(state) or request
     training = selection.training
+    # Once it has started, its programs compile while these are played.
+    untrained = training.started and not (training.rounds or selection.phases)
+    if untrained and (games := job.before_training(selection)):
+        return games
     return Snapshot() if training.started and training.rounds == request.until else request

@@ -99,7 +99,7 @@ class Loop:
         requests = {run: x for run, x in requests.items() if trainings[run].rounds == first}
         self._start(runs, requests)
         last = min(first + CHUNK_ROUNDS, *(request.until for request in requests.values()))
-        if last == first:
+        if last == first or not all(trainings[run].started for run in requests):
             return requests
         learners = {run: (self._learning(run), self._states[run].learner) for run in requests}
         for run, (learner, sums) in runs.advance(learners, first, last).items():

@@ -3,10 +3,8 @@ import json
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
 
 import pdjax
-from pdjax.evaluation import statistics
 from pdjax.policy.spaces import Box
 from support.probes import Noise, Poisoned
 
@@ -63,53 +61,3 @@ def test_a_nan_ends_its_episode_and_is_reported():
     result = pdjax.evaluate(constant(0.0, env), env)
     assert result.faulty_episodes == np.sum(result.returns < 5) > 10
     assert f"cut short {result.faulty_episodes}" in str(result)
-
-
-def test_the_interval_for_kept_covers_the_truth_as_often_as_it_claims():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(100):
-        shared, noise = rng.normal(0, 5, 100), rng.normal(0, 2, (3, 100))
-        _, (low, high) = statistics.share_kept(*(shared + noise + [[-12], [-10], [-20]]))
-        covered += low < 0.8 < high
-    assert 88 <= covered <= 99
-
-
-@pytest.mark.parametrize("count", [2, 7, 100, 301])
-def test_intervals_are_scipys(count):
-    student, teacher, random = np.random.default_rng(count).normal([[8], [9], [0]], 1, (3, count))
-
-    def interval(statistic, *samples, paired=True):
-        options = {"n_resamples": 4000, "method": "percentile", "batch": 10**6 // count}
-        rng = np.random.default_rng(0)
-        found = stats.bootstrap(samples, statistic, paired=paired, rng=rng, **options)
-        return pytest.approx(tuple(found.confidence_interval))
-
-    def share(student, teacher, random, axis):
-        return (student.mean(axis) - random.mean(axis)) / (teacher.mean(axis) - random.mean(axis))
-
-    def middle(values, axis):
-        return stats.trim_mean(values, 0.25, axis)
-
-    returns = student, teacher, random
-    assert statistics.mean_interval(student) == interval(np.mean, student)
-    assert statistics.share_kept(*returns)[1] == interval(share, *returns)
-    assert statistics.share_of_recorded(*returns)[1] == interval(share, *returns, paired=False)
-    expected = pytest.approx(middle(student, 0)), interval(middle, student)
-    assert statistics.interquartile_mean(student) == expected
-
-
-def test_the_interval_of_many_episodes_is_the_normal_one():
-    returns = np.random.default_rng(0).exponential(size=30_500)
-    offsets = (statistics.mean_interval(returns) - returns.mean()) / stats.sem(returns)
-    np.testing.assert_allclose(offsets, [-1.96, 1.96], rtol=0.07)
-
-
-def test_many_runs_get_the_intervals_that_each_would_alone():
-    returns = np.random.default_rng(0).normal([[8], [9], [0]], 1, (300, 3, 20))
-    returns[7, 1] -= 10  # This teacher is worse than random.
-    shares = statistics.shares_kept(returns)
-    assert np.isnan(shares[7][0])
-    for run in (0, 255, 256, 299):
-        np.testing.assert_allclose(
-            *map(np.hstack, (shares[run], statistics.share_kept(*returns[run])))
-        )

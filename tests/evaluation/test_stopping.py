@@ -88,4 +88,4 @@ def test_a_student_just_under_the_mark_is_seldom_passed():
 def with_confirmation(episodes, name):
     test = ThresholdTest(0.95)
     found = test.review(episodes, name)
-    return test.review(episodes, name, confirming=True) if getattr(found, "passed", 0) else found
+    return test.review(episodes.for_confirmation(), name) if getattr(found, "passed", 0) else found

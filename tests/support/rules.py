@@ -3,8 +3,9 @@
 import numpy as np
 
 from pdjax.core.rollout import Episodes
-from pdjax.evaluation.evaluator import Evaluator, Missing, ValidationEpisodes, player_of
+from pdjax.evaluation.evaluator import Evaluator, Missing, player_of
 from pdjax.evaluation.stopping import Candidate
+from pdjax.evaluation.validation import ValidationEpisodes
 from support.probes import Noise
 
 

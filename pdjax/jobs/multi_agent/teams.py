@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import require_count
 from pdjax.evaluation.evaluator import Evaluator
@@ -113,7 +111,7 @@ def _evaluation(runtime: Runtime, env: TeamEnv, measured: Measured) -> TeamEvalu
             num_params=measured.policy[name].num_params,
             faulty_episodes=faulty,
         )
-        for name, returns in zip(env.agents, played.returns.T.astype(np.float64), strict=True)
+        for name, returns in zip(env.agents, measured.returns(measured.name).T, strict=True)
     }
     notes = (f"A NaN or infinity cut short {faulty} episodes.",) if faulty else ()
     times = runtime.compiler.clock().times
