@@ -14,8 +14,10 @@ from jax import Array
 
 from pdjax.envs.masks import finite_rows, in_any_run, only, select
 from pdjax.errors import InputError, require_count
-from pdjax.policy.spaces import ActionSpace, Box, Observation, Space
+from pdjax.policy.spaces import ActionSpace, Box, Group, Observation, Space
 from pdjax.policy.task import TIME_FEATURE, Task
+
+_TIMED_PART = "observation"
 
 
 class EnvState(NamedTuple):
@@ -171,13 +173,22 @@ class Env(abc.ABC):
         return self
 
     def with_time_feature(self) -> Self:
-        """This task with `1 - t / max_episode_steps` appended to each observation."""
+        """This task with `1 - t / max_episode_steps` appended to each observation.
+
+        Of a dict, it goes after the part named "observation", as in the RL Zoo.
+        """
         space = self.observation_space
-        if not isinstance(space, Box) or len(space.shape) != 1:
-            raise InputError(f"The time feature needs vector observations; {self} has {space}.")
+        parts = dict(space.parts) if isinstance(space, Group) else {}
+        vector = parts.get(_TIMED_PART, space)
+        if not isinstance(vector, Box) or len(vector.shape) != 1:
+            raise InputError(
+                f'The time feature needs vector observations, or a dict with an "{_TIMED_PART}" '
+                f"vector; {self} has {space}."
+            )
+        longer = Box((vector.size + 1,))
         wrapped = copy.copy(self)
         wrapped.time_feature = True
-        wrapped.observation_space = Box((space.size + 1,))
+        wrapped.observation_space = Group.of(parts | {_TIMED_PART: longer}) if parts else longer
         wrapped.task = self.task and dataclasses.replace(self.task, wrappers=(TIME_FEATURE,))
         return wrapped
 
@@ -191,7 +202,9 @@ class Env(abc.ABC):
     def _observe(self, obs: Observation, time: Array) -> Observation:
         if self.time_feature:
             remaining = 1 - time[:, None].astype(jnp.float32) / self.max_episode_steps
-            obs = jnp.concatenate([obs, remaining], axis=1)
+            is_dict = isinstance(self.observation_space, Group)
+            longer = jnp.concatenate([obs[_TIMED_PART] if is_dict else obs, remaining], axis=1)
+            obs = {**obs, _TIMED_PART: longer} if is_dict else longer
         return _strongly_typed(obs)
 
     def for_video(self) -> "Env":

@@ -124,6 +124,23 @@ def test_the_time_feature_counts_down_and_restarts():
     assert step.final_obs[3, 0, 3] == 0
 
 
+def test_the_time_feature_of_a_dict_goes_after_its_observation():
+    def with_goal():
+        env, goal = gym.make("Pendulum-v1", max_episode_steps=4), gym.spaces.Box(0, 1, (2,))
+        space = gym.spaces.Dict({"observation": env.observation_space, "goal": goal})
+        return gym.wrappers.TransformObservation(
+            env, lambda obs: {"observation": obs, "goal": goal.high}, space
+        )
+
+    env = pdjax.make_env(with_goal, time_feature=True)
+    assert (env.observation_space["observation"].size, env.observation_space.size) == (4, 6)
+    obs, _, _ = random_steps(env, 5)
+    np.testing.assert_allclose(obs["observation"][:, 0, 3], [1, 0.75, 0.5, 0.25, 1])
+    np.testing.assert_array_equal(obs["goal"], np.ones((5, 3, 2)))
+    with pytest.raises(pdjax.InputError, match='a dict with an "observation" vector'):
+        pdjax.make_env(Corridor, time_feature=True)
+
+
 def test_a_name_picks_the_engine():
     names = ["cartpole-V1", "gymnasium:CartPole-v1", "Hopper-v5", "Reacher-v5", "Brax:fast"]
     engines = [pdjax.make_env(name).engine for name in names]
