@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +11,7 @@ import jax
 import threadpoolctl
 from jax.sharding import Mesh
 
+from pdjax.machine import core_count
 from pdjax.runtime.devices import agreed
 from pdjax.runtime.memory import short_of_mappings
 from pdjax.runtime.state import Clock
@@ -81,7 +81,7 @@ class Compiler:
                 or jax.process_count() > 1
             ):
                 return list(map(run, calls))
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
+            with ThreadPoolExecutor(core_count()) as pool:
                 return list(pool.map(run, calls))
 
     def _compile(self, function: Any, args: Any, mesh: Mesh | None, runs_once: bool) -> Any:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
+from pdjax import machine
 from pdjax.errors import InputError
 
 _USABLE_SHARE = 0.75  # The rest is for networks, physics and the program itself.
@@ -18,7 +18,7 @@ def device_bytes() -> int:
 
 
 def host_bytes() -> int:
-    return int(psutil.virtual_memory().total)
+    return machine.memory_bytes()
 
 
 def usable_bytes() -> int:

@@ -1,6 +1,5 @@
 """Which of a sweep's runs share a program, and how many of them fit on the devices at once."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from pdjax.errors import InputError
+from pdjax.machine import core_count
 from pdjax.runtime import devices, memory
 from pdjax.runtime.compiler import Compiler
 from pdjax.runtime.job import Recipe
@@ -69,5 +69,5 @@ def _widths(count: int, needed: int, device_count: int) -> tuple[int, int]:
     if devices.on_an_accelerator():
         each = -(-count // (device_count * -(-count // (device_count * each))))  # Even waves.
         return each * device_count, each * device_count
-    width, cores = min(each, _CPU_WIDTH) * device_count, devices.agreed(os.cpu_count() or 1)
+    width, cores = min(each, _CPU_WIDTH) * device_count, devices.agreed(core_count())
     return width, width * max(min(fitting // width, _CPU_PACKS * cores), 1)

@@ -1,7 +1,6 @@
 """Native MuJoCo on the host's cores, as a pure function of the whole integration state."""
 
 import math
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
 from pdjax.envs.mujoco.tasks import Fields, Rules
+from pdjax.machine import core_count
 
 
 class NativePhysics:
@@ -75,7 +75,7 @@ class NativePhysics:
 
     def _batch(self, count: int) -> Batch:
         if count not in self._batches:
-            threads = min(count, os.cpu_count() or 1)
+            threads = min(count, core_count())
             batch = Batch(self._model, count, threads, persistent="cfrc_ext" in self._shapes)
             for name in self._shapes:
                 batch.bind(name)
