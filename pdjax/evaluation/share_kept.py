@@ -57,7 +57,7 @@ def shares_kept(returns: np.ndarray, unseen: float = 1) -> list[Share]:
     for first in range(0, len(returns), _MOST_RUNS):
         student, teacher, random = returns[first : first + _MOST_RUNS].astype(float).swapaxes(0, 1)
         means, weight = Resampled.of(np.stack([student, teacher, random, _deviations(teacher)]))
-        extremes = beyond(teacher - student)
+        extremes = *beyond(teacher - student), _bad(teacher - random)
         shares += _shares((student, teacher, random), means, extremes, unseen * weight)
     return shares
 
@@ -83,6 +83,7 @@ def share_of_recorded(student: np.ndarray, recorded: np.ndarray, random: np.ndar
     extremes = (
         np.minimum(usual - high, more * (lowest - usual)),
         np.maximum(usual - low, more * (highest - usual)),
+        _bad(usual - random),
     )
     return _shares((student, recorded, random), means, extremes, own.unseen)[0]
 
@@ -91,21 +92,25 @@ def _deviations(teacher: np.ndarray) -> np.ndarray:
     return np.square(teacher - teacher.mean(-1, keepdims=True))
 
 
+def _bad(gaps: np.ndarray) -> np.ndarray:
+    return np.asarray(np.quantile(gaps, 0.95, axis=-1, keepdims=True))
+
+
 def _shares(
     returns: tuple[np.ndarray, ...],
     means: np.ndarray,
-    extremes: tuple[np.ndarray, np.ndarray],
+    extremes: tuple[np.ndarray, np.ndarray, np.ndarray],
     weight: np.ndarray,
 ) -> list[Share]:
     """`means` are resampled, of `returns` and the teacher's squared deviations.
 
-    `extremes` are the least and the most by which the student may trail in an unseen episode. In
-    one, either policy may also fail, and earn as little as random actions did at their worst.
+    `extremes` are the least and the most by which the student may trail in an unseen episode; and
+    how far random actions trail in a bad one, as either policy may if it fails.
     """
     student, teacher, random = (x.mean(-1, keepdims=True) for x in returns)
     most = reach(teacher, returns[1].std(-1, keepdims=True))
     lead = np.minimum(teacher - random, most)
-    failure = np.minimum(teacher - returns[2].min(-1, keepdims=True), most)
+    failure = np.clip(extremes[2], lead, most)
     stds = np.sqrt(np.maximum(means[3] - np.square(means[1] - teacher), 0))
     leads = np.minimum(means[1] - means[2], reach(means[1], stds))
 
@@ -114,7 +119,7 @@ def _shares(
         return np.quantile(1 - gaps / np.maximum(leads, 1e-30), quantile, axis=-1)
 
     lows = end(np.maximum(extremes[1], failure), TAIL)
-    highs = end(np.minimum(extremes[0], -np.minimum(lead, failure)), 1 - TAIL)
+    highs = end(np.minimum(extremes[0], -lead), 1 - TAIL)
     kept = 1 - (teacher - student) / np.maximum(lead, 1e-30)
     clear = np.quantile(leads, TAIL, axis=-1) > 0
     rows = np.column_stack([kept, lows, highs, clear, teacher - lead, teacher - failure])
