@@ -12,6 +12,7 @@ import shlex
 from collections.abc import Collection, Iterator
 from typing import Any
 
+_KEPT = "What was trained is in this exception's .{}."
 _flags = contextvars.ContextVar[Collection[str] | None]("flags", default=None)
 
 
@@ -24,12 +25,20 @@ class TrainingError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a job. `policy` is its best so far; `results` are a sweep's finished runs."""
+    """Ctrl-C or SIGTERM stopped a job, with its best `policy` or a sweep's finished `results`."""
 
     def __init__(self, policy: Any, results: Any = None) -> None:
         kept = "results" if results else "policy" if policy is not None else None
-        super().__init__(*([f"What was trained is in this exception's .{kept}."] if kept else []))
+        super().__init__(*([_KEPT.format(kept)] if kept else []))
         self.policy, self.results = policy, results
+
+
+def attach_work(error: Exception, name: str, work: Any) -> None:
+    """The caller gets the very exception that its code raised, and with it what had been done."""
+    if work is not None and not hasattr(error, name):
+        vars(error)[name] = work
+        if _flags.get() is None:  # A command saves it.
+            error.add_note(_KEPT.format(name))
 
 
 @contextlib.contextmanager

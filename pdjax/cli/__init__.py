@@ -3,57 +3,59 @@
 import contextlib
 import dataclasses
 import json
-import os
+import signal
 import sys
-from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn, TextIO
 
 import tyro
 
 import pdjax
 from pdjax.cli.base import Command, LongCommand
-from pdjax.cli.outputs import Output, spare_name, writes
+from pdjax.cli.outputs import Output, check_apart, spare_name, writes
 from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Play, Shrink, Train
 from pdjax.cli.startup import compile_quickly, start_jax
+from pdjax.cli.streams import divert_stdout, reader_may_leave
 from pdjax.cli.sweeps import Sweep
 from pdjax.cli.teams import MetaLearn, ModelOpponent, Teach, TrainTeam
-from pdjax.errors import InputError, Interrupted, TrainingError, naming_flags
-from pdjax.runtime.interrupts import repeating_lost_interrupts
-
-
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Simulators print from C, which would end up in a script's JSON."""
-    sys.stdout.flush()
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
+from pdjax.errors import InputError, TrainingError, naming_flags
+from pdjax.runtime.interrupts import Terminated, interruptible
 
 
 def _run(command: Command) -> Output:
+    check_apart(command.outputs())
     start_jax(command.hosts)
     try:
         return command.run()
-    except Interrupted as interrupted:
+    except BaseException as error:
         out = command.out if isinstance(command, LongCommand) else None
-        if out is not None and interrupted.policy is not None and writes():
-            pdjax.save(interrupted.policy, path := spare_name(out))
-            print(f"pdjax: interrupted; the best so far is saved as {path}", file=sys.stderr)
+        best: Any = getattr(error, "policy", None)
+        trained = isinstance(best, pdjax.Policy | pdjax.MultiTaskPolicy | pdjax.Team)
+        if out is not None and trained and writes():
+            pdjax.save(best, path := spare_name(out))
+            _say(f"stopped early; the best so far is saved as {path}")
         raise
+
+
+def _say(message: object) -> None:
+    with reader_may_leave(sys.stderr):
+        print(f"pdjax: {message}", file=sys.stderr)
 
 
 def program() -> NoReturn:
     compile_quickly()
-    sys.exit(main())
+    code = 0
+    with reader_may_leave(sys.stderr), reader_may_leave(sys.stdout):  # Of progress, and of help.
+        code = _execute(_parse(None), divert_stdout())
+    sys.exit(code)
 
 
 def main(args: Sequence[str] | None = None) -> int:
-    command = tyro.cli(
+    return _execute(_parse(args), sys.stdout)
+
+
+def _parse(args: Sequence[str] | None) -> Command:
+    command: Command = tyro.cli(
         Distill
         | Shrink
         | Sweep
@@ -71,15 +73,21 @@ def main(args: Sequence[str] | None = None) -> int:
         description="Policy distillation in JAX.",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+    return command
+
+
+def _execute(command: Command, results: TextIO) -> int:
     flags = [field.name for field in dataclasses.fields(command)]
     try:
-        with repeating_lost_interrupts(), _stdout_to_stderr(), naming_flags(flags):
+        with interruptible(), contextlib.redirect_stdout(sys.stderr), naming_flags(flags):
             text, data = _run(command)
     except (InputError, TrainingError, OSError) as error:
-        print(f"pdjax: {error}", file=sys.stderr)
+        _say(error)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as interrupt:
+        terminated = isinstance(interrupt.__cause__ or interrupt, Terminated)
+        return 128 + (signal.SIGTERM if terminated else signal.SIGINT)
     if writes():
-        print(json.dumps(data) if command.json else text)
+        with reader_may_leave(results):
+            print(json.dumps(data) if command.json else text, file=results)
     return 0

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pdjax
-from pdjax.cli.outputs import Output, check_distinct, check_outputs, written
+from pdjax.cli.outputs import Output, check_outputs, check_targets, written
 from pdjax.errors import InputError, require_choice
 
 if TYPE_CHECKING:
@@ -41,6 +41,10 @@ class Command:
     hosts: tuple[str, int, int] | None = None
     """To run on several hosts: the first one's ADDRESS:PORT, their count, and this one's index."""
 
+    def outputs(self) -> dict[str, Path | None]:
+        """By flag, if there can be several."""
+        return {}
+
     def run(self) -> Output:
         raise NotImplementedError
 
@@ -48,7 +52,7 @@ class Command:
 @dataclasses.dataclass(kw_only=True)
 class LongCommand(Command):
     out: Path | None = None
-    """Where to save what was trained, as safetensors. Ctrl-C saves the best so far."""
+    """Where to save what was trained, as safetensors. A stopped job saves its best so far."""
     plot: Path | None = None
     """Where to save the learning curve, such as curve.png."""
     options: str = "{}"
@@ -63,6 +67,9 @@ class LongCommand(Command):
     """How many devices share the work, or "all"."""
     quiet: bool = False
     """Show no progress."""
+
+    def outputs(self) -> dict[str, Path | None]:
+        return {name: getattr(self, name) for name in ("out", "plot", "log", "checkpoint")}
 
     def _common(self, config: Any) -> dict[str, Any]:
         return config_options(self.options, config) | self._running() | {"seed": self.seed}
@@ -102,14 +109,14 @@ class PolicyCommand(Command):
         self, sources: Sequence[str], outputs: Sequence[Path | None] = ()
     ) -> tuple[list[Any], "Env"]:
         """The policies and their environment, once it is clear that the outputs can be written."""
-        check_distinct(outputs, sources)
+        check_targets(outputs, sources)
         policies = [self._load(source) for source in sources]
         return policies, self._env_for(policies)
 
     def _policies(self, sources: Sequence[str], outputs: Sequence[Path | None]) -> list["Policy"]:
         from pdjax.jobs.pairing import as_policies
 
-        check_distinct(outputs, sources)
+        check_targets(outputs, sources)
         return [as_policies([self._load(source)])[0] for source in sources]
 
     def _env_for(self, policies: Sequence[Any]) -> "Env":

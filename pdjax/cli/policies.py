@@ -9,7 +9,7 @@ import tyro
 
 import pdjax
 from pdjax.cli.base import PolicyCommand, TrainingCommand
-from pdjax.cli.outputs import Output, check_distinct
+from pdjax.cli.outputs import Output, check_targets
 from pdjax.errors import InputError
 
 
@@ -23,9 +23,11 @@ class _Teaching(TrainingCommand):
     """The std of Gaussian noise on what the student reads, in training and in its report."""
     observation_delay: int | None = None
     """How many steps late the student's observations arrive."""
+    check_teacher: bool = True
+    """Go on even if the teacher earns far less than its file records."""
 
     def _keywords(self, config: Any, *names: str) -> dict[str, Any]:
-        names += ("history", "observation_noise", "observation_delay")
+        names += ("check_teacher", "history", "observation_noise", "observation_delay")
         keywords = super()._keywords(config, *names)
         if self.student_obs is not None:
             chosen = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in self.student_obs]
@@ -79,7 +81,7 @@ class Distill(_Teaching):
             dataset = sources.pop()
         if dataset is None and not sources:
             raise InputError("There is nothing to learn from. Give --teacher or --dataset.")
-        check_distinct([self.out, self.plot], [dataset] if dataset else [])
+        check_targets([self.out, self.plot], [dataset] if dataset else [])
         if self.tasks:
             return self._several_tasks(sources, dataset, keywords)
         teachers = self._start(sources)
@@ -97,7 +99,7 @@ class Shrink(_Teaching):
     teacher: tuple[str, ...]
     """Any policy that distill takes."""
     keep: float = 0.95
-    """The share of the teacher's lead over random actions to keep."""
+    """The share of the teacher's return to keep."""
     max_params: int | None = None
     """Try no student that is larger."""
     max_seconds: float | None = None

@@ -6,8 +6,9 @@ from typing import Any
 
 import pdjax
 from pdjax.cli.base import LongCommand, PolicyCommand, json_object
-from pdjax.cli.outputs import Output, check_distinct, check_outputs, spare_name, writes
-from pdjax.errors import InputError, Interrupted, require_count
+from pdjax.cli.outputs import Output, check_outputs, check_targets, spare_name, writes
+from pdjax.errors import InputError, require_count
+from pdjax.runtime.interrupts import uninterrupted
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -26,6 +27,8 @@ class Sweep(LongCommand, PolicyCommand):
     """The widths of the hidden layers, for every run."""
     options: str = "{}"
     """Any other options for every run, as a JSON object."""
+    check_teacher: bool = True
+    """Go on even if the teacher earns far less than its file records."""
     table: Path | None = None
     """Where to save a row for each run: .csv or .json."""
     plot: Path | None = None
@@ -43,6 +46,7 @@ class Sweep(LongCommand, PolicyCommand):
         over = json_object("--over", self.over, '{"learning_rate": [0.01, 0.03]}')
         options = json_object("--options", self.options, '{"num_envs": 64}')
         options |= {} if self.hidden is None else {"hidden": self.hidden}
+        options |= {} if self.check_teacher else {"check_teacher": False}
         if own := sorted(options.keys() & {"subject", "env", "seeds", "over", *self._running()}):
             raise InputError(f"{own[0]} has its own flag. Leave it out of --options.")
         if self.table is not None:
@@ -64,12 +68,16 @@ class Sweep(LongCommand, PolicyCommand):
                 **options,
                 **self._running(),
             )
-        except Interrupted as interrupted:
-            if interrupted.results is not None and self.checkpoint is None:
-                self._write(interrupted.results, spare_name)
+        except BaseException as error:
+            finished = getattr(error, "results", None)
+            if isinstance(finished, pdjax.SweepResult) and self.checkpoint is None:
+                self._write(finished, spare_name)
             raise
         self._write(result, lambda path: path)
         return str(result), result.to_dict()
+
+    def outputs(self) -> dict[str, Path | None]:
+        return super().outputs() | {"table": self.table}
 
     def _make_folder(self) -> None:
         if self.out is not None and writes():
@@ -77,15 +85,16 @@ class Sweep(LongCommand, PolicyCommand):
             if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
                 raise InputError(f"{self.out} is not an empty folder. Name a new one.")
             folder.mkdir(parents=True, exist_ok=True)
-            check_distinct([folder / "0.safetensors"], ())
+            check_targets([folder / "0.safetensors"], ())
 
     def _write(self, result: "pdjax.SweepResult", named: Any) -> None:
         if not writes():
             return
-        if self.table is not None:
-            result.save(named(self.table))
-        for index, run in enumerate(result):
-            if self.out is not None and run.policy is not None:
-                pdjax.save(run.policy, self.out / f"{index}.safetensors")
+        with uninterrupted():
+            for index, run in enumerate(result):
+                if self.out is not None and run.policy is not None:
+                    pdjax.save(run.policy, self.out / f"{index}.safetensors")
+            if self.table is not None:
+                result.save(named(self.table))
         if self.plot is not None:
             result.plot(named(self.plot))

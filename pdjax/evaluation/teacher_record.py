@@ -7,40 +7,38 @@ import numpy as np
 
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, option
-from pdjax.evaluation.evaluator import RANDOM, TEACHER, Missing
+from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing
 from pdjax.evaluation.share_kept import reach
 from pdjax.evaluation.statistics import standard_error
 from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.policy.policy import Policy
 
-# Of the recorded lead over the floor. A later version of a simulator can cost a third of it.
-_LEAST_SHARE = 0.4
+# Shares of the recorded lead over the floor. A later version of a simulator can cost two thirds.
+_REFUSED, _NOTED = 0.25, 0.6
 
 
 def require_recorded_returns(episodes: ValidationEpisodes) -> Missing | None:
-    evaluator, count = episodes.evaluator, episodes.evaluator.batch
-    if not any(len(_record(each, evaluator.env)) for each in evaluator.teachers):
-        return None
-    if missing := episodes.missing({TEACHER: count, RANDOM: count}):
-        return missing
-    random = episodes.returns(RANDOM, count)
+    """More episodes are played unless the first show that a teacher earns enough."""
+    evaluator, env, batch = episodes.evaluator, episodes.evaluator.env, episodes.evaluator.batch
     for teacher, key in zip(evaluator.teachers, evaluator.members(TEACHER), strict=True):
-        earned = evaluator.member_returns(episodes.played, key)[:count]
-        if found := shortfall(teacher, earned, random, evaluator.env):
-            raise InputError(
-                f"{found} To go on with it as it is, pass {option('check_teacher', False)}."
-            )
+        if not len(record := _record(teacher, env)):
+            continue
+        for count, errors in ((batch, -2), (MOST_EPISODES, 1)):
+            if missing := episodes.missing({TEACHER: count, RANDOM: batch}):
+                return missing
+            earned = evaluator.member_returns(episodes.played, key)[:count]
+            random = episodes.returns(RANDOM, batch)
+            if not _is_short(record, earned, random, _REFUSED, errors):
+                break
+        else:
+            advice = f"To go on with it as it is, pass {option('check_teacher', False)}."
+            raise InputError(f"{shortfall(teacher, earned, random, env)} {advice}")
     return None
 
 
 def shortfall(teacher: Policy, earned: np.ndarray, random: np.ndarray, env: Env) -> str | None:
-    """What is wrong and its likely causes, if it surely earns far less than it did."""
-    record = _record(teacher, env)
-    if len(record) < 2 or len(earned) < 2:
-        return None
-    lead = min(record.mean() - random.mean(), float(reach(record.mean(), record.std())))
-    noise = np.hypot(standard_error(record), standard_error(earned))
-    if not 0 < (1 - _LEAST_SHARE) * lead < record.mean() - earned.mean() - 2 * noise:
+    """What is wrong and its likely causes, if it earns much less than it did."""
+    if not _is_short(record := _record(teacher, env), earned, random, _NOTED, errors=1):
         return None
     assert teacher.origin is not None
     file = teacher.origin.normalizer_file
@@ -51,6 +49,17 @@ def shortfall(teacher: Policy, earned: np.ndarray, random: np.ndarray, env: Env)
         f"{statistics} (see {option('normalizer')}); the task, its arguments or its wrappers are "
         f"not those of its training (see {option('env')}); or it does well only when it samples."
     )
+
+
+def _is_short(
+    record: np.ndarray, earned: np.ndarray, random: np.ndarray, share: float, errors: int
+) -> bool:
+    """Of that share of the record, even with so many standard errors added."""
+    if len(record) < 2 or record.mean() <= np.quantile(random, 0.9):  # It had learned nothing.
+        return False
+    lead = min(record.mean() - random.mean(), float(reach(record.mean(), record.std())))
+    noise = np.hypot(standard_error(record), standard_error(earned))
+    return bool(0 < (1 - share) * lead < record.mean() - earned.mean() - errors * noise)
 
 
 def _record(teacher: Policy, env: Env) -> np.ndarray:

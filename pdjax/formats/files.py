@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pdjax.errors import InputError
+from pdjax.formats.authorship import is_own
 
 PathLike = str | os.PathLike[str]
 _MAX_CAUSE_LENGTH = 2000
 
 
 def check_writable(path: PathLike) -> Path:
-    """The file that `path` leads to, once it is known that it can be replaced."""
+    """The file that `path` leads to, once it is known that it can be written."""
     target = Path(path).expanduser().resolve()
     try:
         if target.exists() and not target.is_file():
@@ -30,10 +31,20 @@ def check_writable(path: PathLike) -> Path:
     return target
 
 
+def check_replaceable(path: PathLike) -> Path:
+    """The same, for an output that takes the place of any file that is there."""
+    target = check_writable(path)
+    if target.exists() and not is_own(target):
+        raise InputError(
+            f"{path} is not pdjax's, and would be lost. Choose another name, or delete it."
+        )
+    return target
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch path to write, which takes the place of `path` only if the block succeeds."""
-    target = check_writable(path)
+    target = check_replaceable(path)
     with tempfile.TemporaryDirectory(prefix=".pdjax-", dir=target.parent) as folder:
         scratch = Path(folder, target.name)
         yield scratch

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.core.rollout import RolloutState, rows, unroll
+from pdjax.core.rollout import Actor, RolloutState, Trajectory, rows, unroll
 from pdjax.core.seeds import Stream, stream_key
 from pdjax.core.store import Store
 from pdjax.core.teacher import Teacher, as_teacher
@@ -17,6 +17,7 @@ from pdjax.distillation.actors import collecting_actor, no_dart_noise
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.supervised import supervised_distillation
 from pdjax.envs.base import Env
+from pdjax.errors import option
 from pdjax.jobs.phases import trained_aside
 from pdjax.jobs.stages import StagedJob
 from pdjax.policy.policy import Policy
@@ -73,6 +74,15 @@ def diagnosed(
     sees_less = student.seen_space != env.observation_space or not student.sensors.perfect
     lacks_inputs = sees_less or any(each.has_memory for each in teachers)
     found = _cause(student, config, fresh, seen, lacks_inputs, larger_error)
+    if len(teachers) > 1 and found.cause != "too small":
+        disputed = error(_disagreement, tuple(teachers), env, following, key)
+        steps += _fresh_steps(env)
+        if disputed > fresh.teachers_states:  # Their mean would err by a quarter of it or more.
+            evidence = (
+                f"its error is {fresh[0]:.2g}, and in the same states one teacher's actions "
+                f"differ from another's by {disputed:.2g}"
+            )
+            found = Diagnosis("teachers disagree", evidence, "one of them alone")
     plan, times = result.plan._replace(sequential_steps=steps), runtime.compiler.clock().times
     return dataclasses.replace(result, diagnosis=found, plan=plan, **times)
 
@@ -92,10 +102,14 @@ def _cause(
         evidence = (
             f"its error is {seen:.2g} on states that it learned, and {unseen:.2g} on new ones"
         )
-        return Diagnosis("too little data", evidence, "a higher max_samples or capacity")
+        return Diagnosis(
+            "too little data", evidence, f"a higher {option('max_samples')} or capacity"
+        )
     if not drives and fresh.own_states > _CLEARLY * unseen:
         evidence = f"its error is {unseen:.2g} on the teacher's states, {fresh[1]:.2g} on its own"
-        return Diagnosis("drift", evidence, 'method="supervised", in which the student acts')
+        return Diagnosis(
+            "drift", evidence, f"{option('method', 'supervised')}, in which the student acts"
+        )
 
     width = int(np.clip(2 * max(config.hidden, default=0), *_LARGER_WIDTHS))
     hidden = (width,) * max(len(config.hidden), 2)
@@ -104,9 +118,11 @@ def _cause(
     if fresh.teachers_states > _CLEARLY * other:
         return Diagnosis("too small", evidence, "wider or deeper hidden layers")
     if lacks_inputs:
-        fix = "a wider student_obs" if student.has_memory else 'memory="gru" or history=4'
+        fix = f"{option('memory', 'gru')} or {option('history', 4)}"
+        fix = f"a wider {option('student_obs')}" if student.has_memory else fix
         return Diagnosis("inputs", f"{evidence}, as if they cannot determine the action", fix)
-    return Diagnosis("unclear", evidence, "patience=None and a higher max_samples")
+    fix = f"{option('patience', None)} and a higher {option('max_samples')}"
+    return Diagnosis("unclear", evidence, fix)
 
 
 def _brief(config: SupervisedConfig, hidden: tuple[int, ...]) -> SupervisedConfig:
@@ -147,11 +163,34 @@ def _fresh_error(
 ) -> Array:
     space, count = student.action_space, config.num_envs
     actor = collecting_actor(teacher, student, config, students_turn, no_dart_noise(space))
+    played = _fresh_play(key, actor, env, count)
+    lesson = played.extras
+    return _error(space, *rows((lesson.students_action, lesson.label.action, ~played.step.faulty)))
+
+
+@jax.jit
+def _disagreement(
+    teachers: tuple[Policy, ...], env: Env, config: SupervisedConfig, key: Array
+) -> Array:
+    """The largest error of any teacher, as if it were a student of the first."""
+    count, space = config.num_envs, teachers[0].action_space
+
+    def act(key: Array, obs: Any, memories: Any) -> tuple[Array, Any, Any]:
+        answers = (each.step(obs, own) for each, own in zip(teachers, memories, strict=True))
+        actions, later = zip(*answers, strict=True)
+        return actions[0], later, actions
+
+    actor = Actor(act, tuple(each.initial_memory((count,)) for each in teachers))
+    played = _fresh_play(key, actor, env, count)
+    (first, *others), valid = rows((played.extras, ~played.step.faulty))
+    return jnp.max(jnp.array([_error(space, other, first, valid) for other in others]))
+
+
+def _fresh_play(key: Array, actor: Actor, env: Env, count: int) -> Trajectory:
     state = RolloutState.before_start(env, jax.random.split(key, count), actor.initial_memory)
     state, played = unroll(key, actor, env, state, _fresh_steps(env))
     env.release(state.env)
-    lesson = played.extras
-    return _error(space, *rows((lesson.students_action, lesson.label.action, ~played.step.faulty)))
+    return played
 
 
 @jax.jit

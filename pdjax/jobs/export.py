@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdjax.errors import InputError, require_choice, require_flag
+from pdjax.errors import InputError, option, require_choice, require_flag
 from pdjax.formats.export import c_writer, runtimes
 from pdjax.formats.export.c_text import identifier
 from pdjax.formats.export.int8 import Grid
 from pdjax.formats.export.int8_rounding import quantize
 from pdjax.formats.export.layout import memory_size, pack, seen_places
 from pdjax.formats.export.lowering import lower, require_exportable
-from pdjax.formats.files import PathLike, check_writable, replacing
+from pdjax.formats.files import PathLike, check_replaceable, check_writable, replacing
 from pdjax.formats.loading import locate
 from pdjax.jobs import export_check
 from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
@@ -71,9 +71,8 @@ def export(
     if not isinstance(policy, Policy) and locate(policy).resolve() in targets:
         raise InputError(f"The output would overwrite the input {policy}. Choose another name.")
     require_exportable(original)
-    for header in targets[1:]:
-        if header.exists() and not c_writer.is_own_header(header):
-            raise InputError(f"{header} is not pdjax's, and would be lost. Choose another name.")
+    for path in paths:
+        check_replaceable(path)
 
     comparison, notes = None, []
     with contextlib.ExitStack() as stack:
@@ -94,7 +93,9 @@ def export(
             comparison = measure_kept(runtime, env.exact, players, episodes, seed)
             notes += [*filter(None, [note]), *comparison.notes]
         elif int8:
-            notes.append("The int8 policy's return was not measured. For that, give env (--env).")
+            notes.append(
+                f"The int8 policy's return was not measured. For that, give {option('env')}."
+            )
 
     written, obs = exported, pack(original.observation_space, given.obs)
     if inputs == "student":

@@ -14,7 +14,7 @@ import numpy as np
 from pdjax.core.dataset import Dataset
 from pdjax.core.seeds import require_seed
 from pdjax.envs.base import Env
-from pdjax.errors import InputError, Interrupted, require_count
+from pdjax.errors import InputError, Interrupted, attach_work, option, require_count
 from pdjax.formats.datasets.files import load_dataset, names_dataset
 from pdjax.jobs.distill import distill_job, distill_results
 from pdjax.jobs.pairing import as_policies, env_for
@@ -78,6 +78,9 @@ def sweep(
             loop.run(max(round_bytes(job.config, job.envs) for job in settings))
         except KeyboardInterrupt as interrupt:
             raise Interrupted(None, result(loop.finished) if loop.finished else None) from interrupt
+        except Exception as error:
+            attach_work(error, "results", result(loop.finished) if loop.finished else None)
+            raise
     return result(loop.finished)
 
 
@@ -89,7 +92,7 @@ def _axes(
         raise InputError('over must be a dict, as in {"learning_rate": [0.01, 0.03]}.')
     for name in (*over, *options):
         if name in _NOT_SWEPT or (name in over and name in options):
-            fix = "Pass seeds." if name == "seed" else "Leave it out."
+            fix = f"Pass {option('seeds')}." if name == "seed" else "Leave it out."
             raise InputError(f"A sweep takes no {name} for all its runs. {fix}")
     axes = {}
     for name, values in {**over, "seed": seeds}.items():

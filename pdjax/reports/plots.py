@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from pdjax.errors import require_choice
-from pdjax.formats.files import PathLike, check_writable, replacing
+from pdjax.formats.authorship import MARK
+from pdjax.formats.files import PathLike, check_replaceable, replacing
 
 
 def check_plot_path(path: PathLike) -> str:
     """The picture format that the name asks for."""
-    check_writable(path)
+    check_replaceable(path)
     extension = Path(path).suffix.lower().removeprefix(".")
     formats = FigureCanvasBase.get_supported_filetypes().keys() - {"pgf"}
     require_choice("plot extension", extension, formats)
@@ -137,5 +138,13 @@ def _finished(figure: Figure, title: str, path: PathLike | None) -> Figure:
     if path is not None:
         extension = check_plot_path(path)
         with replacing(path) as scratch:
-            figure.savefig(scratch, format=extension, dpi=150)
+            figure.savefig(scratch, format=extension, dpi=150, **_marked(extension))
     return figure
+
+
+def _marked(extension: str) -> dict[str, Any]:
+    """Options that name pdjax in a file's metadata, so that it may be replaced."""
+    if extension in ("eps", "pdf", "png", "ps", "svg"):
+        return {"metadata": {"Creator": MARK}}
+    by_pillow = {"comment": MARK, "description": MARK, "xmp": MARK.encode()}
+    return {} if extension in ("raw", "rgba", "svgz") else {"pil_kwargs": by_pillow}

@@ -13,7 +13,7 @@ import numpy as np
 
 from pdjax.errors import require_choice
 from pdjax.evaluation.statistics import NO_INTERVAL, Interval, interquartile_mean
-from pdjax.formats.files import PathLike, check_writable, replacing
+from pdjax.formats.files import PathLike, check_replaceable, replacing
 from pdjax.reports.results import DIVERGED, DistillResult, TrainResult, plain, time_line
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class SweepResult(Sequence[Any]):
 
     @property
     def summary(self) -> list[dict[str, Any]]:
-        """For each setting: the interquartile mean over its seeds, with a 95% bootstrap interval.
+        """For each setting: the interquartile mean over its seeds, with a 95% interval.
 
         Runs that diverged are counted and left out.
         """
@@ -129,7 +129,7 @@ def caption(setting: tuple[tuple[str, Any], ...]) -> str:
 
 
 def check_table_path(path: PathLike) -> str:
-    check_writable(path)
+    check_replaceable(path)
     require_choice("table extension", extension := Path(path).suffix.lower(), (".csv", ".json"))
     return extension
 

@@ -10,11 +10,11 @@ from typing import Any, Concatenate, cast
 import numpy as np
 from jax.sharding import Mesh
 
-from pdjax.errors import Interrupted, require_between
+from pdjax.errors import Interrupted, attach_work, require_between
 from pdjax.formats.files import PathLike
 from pdjax.runtime.compiler import Compiler
 from pdjax.runtime.devices import Devices, mesh_of
-from pdjax.runtime.interrupts import repeating_lost_interrupts
+from pdjax.runtime.interrupts import interruptible
 from pdjax.runtime.job import Job
 from pdjax.runtime.logger import StageLogger
 from pdjax.runtime.resuming import Checkpoints
@@ -67,7 +67,7 @@ class Runtime:
 def long_job[**Arguments, Result](
     function: Callable[Concatenate[Runtime, Arguments], Result],
 ) -> Callable[Arguments, Result]:
-    """Give a job its first argument. Ctrl-C becomes `Interrupted`, with the best policy."""
+    """Give a job its first argument. Whatever stops it early carries the best policy."""
     whole = inspect.signature(function)
     signature = whole.replace(parameters=list(whole.parameters.values())[1:])
 
@@ -81,7 +81,7 @@ def long_job[**Arguments, Result](
         **kwargs: Any,
     ) -> Result:
         bound, mesh = signature.bind(*args, **kwargs), mesh_of(devices)
-        with repeating_lost_interrupts(), contextlib.ExitStack() as stack:
+        with interruptible(), contextlib.ExitStack() as stack:
             runtime = Runtime(mesh=mesh, logger=stack.enter_context(StageLogger(log)))
             if checkpoint is not None:
                 require_between("checkpoint_seconds", checkpoint_seconds)
@@ -95,6 +95,9 @@ def long_job[**Arguments, Result](
                 raise
             except KeyboardInterrupt as interrupt:
                 raise Interrupted(runtime.best) from interrupt
+            except Exception as error:
+                attach_work(error, "policy", runtime.best)
+                raise
 
     job.__doc__ = f"{(function.__doc__ or '').rstrip()}\n{_SHARED_ARGUMENTS}"
     vars(job)["__signature__"] = signature

@@ -1,12 +1,17 @@
 """The one training loop. It asks each run what it needs, and serves like requests together."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pdjax.errors import InputError, TrainingError
+import jax
+import numpy as np
+
+from pdjax.errors import InputError, TrainingError, option
 from pdjax.evaluation.evaluator import Evaluate
 from pdjax.runtime import memory, playing
 from pdjax.runtime.context import Runtime
+from pdjax.runtime.interrupts import uninterrupted
 from pdjax.runtime.job import Conclude, Job, Request, Snapshot, Stop, Train, decide
 from pdjax.runtime.learners import CHUNK_ROUNDS, Learning, is_pure, release, with_fresh_episodes
 from pdjax.runtime.progress import Progress
@@ -52,6 +57,7 @@ class Loop:
         saved = runtime.restore(jobs, swept)
         self._states = [saved.get(run) or job.initial_state() for run, job in enumerate(jobs)]
         self._restored = set(saved)  # Runs whose learners have not trained in this process.
+        self._unsaved = False  # Whether the states are whole, and ahead of the checkpoint.
         self.finished: dict[int, Finished] = {}
         self._note_best(0)
 
@@ -63,7 +69,12 @@ class Loop:
             with runtime.compiler.building():
                 waves = list(waves_of(recipes, round_bytes, runtime.compiler, runtime.mesh))
         for wave in waves:
-            self._run_wave(wave)
+            try:
+                self._run_wave(wave)
+            except BaseException:
+                if self._unsaved and jax.process_count() == 1:  # Hosts can only save together.
+                    self._save(wave.runs, always=True)
+                raise
             if self._swept:
                 self._progress.say(f"{self._count()}  {runtime.compiler.clock().seconds:.1f} s")
         self._save(waves[-1].runs, always=not all(x.stop.failed for x in self.finished.values()))
@@ -102,13 +113,38 @@ class Loop:
         if last == first or not all(trainings[run].started for run in requests):
             return requests
         learners = {run: (self._learning(run), self._states[run].learner) for run in requests}
-        for run, (learner, sums) in runs.advance(learners, first, last).items():
-            steps = requests[run].steps_per_round
-            self._states[run] = self._states[run].trained(learner, last - first, sums, steps)
+        with self._savable_if_stopped(runs, requests):
+            for run, (learner, sums) in runs.advance(learners, first, last).items():
+                steps = requests[run].steps_per_round
+                self._states[run] = self._states[run].trained(learner, last - first, sums, steps)
         request, began = requests[run], trainings[run].first_round
         self._show(f"{request.label}: training", last - began, request.until - began)
         self._save(runs)
         return requests
+
+    @contextlib.contextmanager
+    def _savable_if_stopped(self, runs: Runs, training: Collection[int]) -> Iterator[None]:
+        """A chunk consumes its learners, so a signal waits for it.
+
+        On the host, where a chunk can be slow and the user's code can raise, they are copied.
+        """
+        if not self._runtime.checkpoints:
+            yield
+        elif is_pure(self._learning(next(iter(training))).recipe):
+            with uninterrupted():
+                self._unsaved = False
+                yield
+                self._unsaved = True
+        else:
+            before = {run: self._states[run] for run in training}
+            copies = jax.tree.map(np.array, runs.fetch({k: x.learner for k, x in before.items()}))
+            try:
+                yield
+            except BaseException:
+                for run, state in before.items():
+                    self._states[run] = state._replace(learner=copies[run])
+                raise
+            self._unsaved = True
 
     def _start(self, runs: Runs, requests: dict[int, Train]) -> None:
         """Give each run its learner, as it must be for its next rounds."""
@@ -117,7 +153,7 @@ class Loop:
         if any(x is None and run not in new for run, x in learners.items()):
             raise InputError(
                 "This checkpoint kept no training state for the sweep's finished runs, so they "
-                "cannot go on. Use its max_samples and patience, or another folder."
+                f"cannot go on. Use its {option('max_samples')} and patience, or another folder."
             )
         restored = [run for run in requests if run in self._restored and run not in new]
         new += [run for run in restored if not is_pure(self._learning(run).recipe)]
@@ -161,6 +197,7 @@ class Loop:
             if after.learner is None:
                 self._release(run, before)
             self._note_best(run)
+            self._unsaved = True
             for old, entry in zip((*before.log, None), after.log, strict=False):
                 if entry is not old and not self._swept:
                     self._progress.say(str(entry))
@@ -216,8 +253,10 @@ class Loop:
                 for i, x in enumerate(self._states)
                 if x.selection.phases or x.selection.training.started
             }
-            learners = runs.fetch({i: x.learner for i, x in started.items()})
-            runtime.save({i: x._replace(learner=learners[i]) for i, x in started.items()})
+            with uninterrupted():
+                self._unsaved = False
+                learners = runs.fetch({i: x.learner for i, x in started.items()})
+                runtime.save({i: x._replace(learner=learners[i]) for i, x in started.items()})
 
     def _show(self, activity: str, done: int, total: int) -> None:
         if self._swept:

@@ -8,10 +8,16 @@ import rich.progress
 from pdjax.runtime.devices import is_writer
 
 
+class _Console(rich.console.Console):
+    def on_broken_pipe(self) -> None:
+        """A job goes on when nobody reads its progress any more. rich would end the process."""
+        self.quiet = True
+
+
 class Progress:
     def __init__(self, enabled: bool) -> None:
         enabled = enabled and is_writer()
-        self._console = rich.console.Console(stderr=True, quiet=not enabled)
+        self._console = _Console(stderr=True, quiet=not enabled)
         live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}"),

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from pdjax.evaluation.plateau import PlateauStopper, TargetStopper
 from pdjax.evaluation.teacher_match import TeacherMatchStopper
@@ -89,3 +90,33 @@ def with_confirmation(episodes, name):
     test = ThresholdTest(0.95)
     found = test.review(episodes, name)
     return test.review(episodes.for_confirmation(), name) if getattr(found, "passed", 0) else found
+
+
+def test_a_search_through_many_near_misses_seldom_confirms_one():
+    """Each keeps 94.5%, through rare falls or a heavy tail."""
+    rng, wrongly_met = np.random.default_rng(0), 0
+    draws = (lambda n: rng.random(n) > 0.055, lambda n: 1 - 0.055 * rng.lognormal(-1.125, 1.5, n))
+    for search in range(60):
+        student = lambda numbers, draw=draws[search % 2]: 1.0 * draw(len(numbers))  # noqa: E731
+        task = MadeUp(lambda numbers: np.ones(len(numbers)), batch=100, can_fail=True)
+        wrongly_met += any(task.answer(with_confirmation, student).passed for _ in range(5))
+    assert wrongly_met <= 3
+
+
+def test_a_student_is_confirmed_on_other_episodes_than_those_that_chose_it():
+    shares = iter([1.0, 0.9])
+    task = MadeUp(player(1), batch=100, can_fail=True)
+    found = task.answer(with_confirmation, lambda numbers: np.full(len(numbers), next(shares)))
+    assert not found.passed and found.kept == pytest.approx(0.9)
+
+
+def test_a_task_on_which_only_good_policies_end_early_takes_100_episodes():
+    task = MadeUp(player(100), can_fail=["teacher_0"])
+    verdict = task.verdict(MATCH, player(100), loss=1)
+    assert (verdict.state.matched, verdict.episodes) == (True, 100)
+
+
+def test_a_learner_is_not_stalled_by_how_badly_random_actions_do():
+    task = MadeUp(random=player(-1e11, 1e10))
+    verdicts = [task.verdict(PlateauStopper(20), player(x, 1)) for x in (-900, -300, -50, -49.9)]
+    assert [v.state.stages_without_gain for v in verdicts] == [0, 0, 0, 1]

@@ -70,16 +70,17 @@ def test_saving_and_loading_changes_nothing(tmp_path):
 
 def test_a_policy_that_would_not_load_does_not_replace_a_file(tmp_path):
     policy, path = pdjax.load(DATA / "version_1.safetensors"), tmp_path / "p.safetensors"
-    path.write_text("earlier")
+    pdjax.save(policy, path)
+    earlier = path.read_bytes()
     broken = policy.replace(params=policy.params | {"layer_0": policy.params["layer_1"]})
     with pytest.raises(pdjax.InputError, match=r"Nothing was saved.*layer_0"):
         pdjax.save(broken, path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [earlier]
 
 
 def test_an_existing_file_survives_a_failed_save(tmp_path, monkeypatch):
     path, policy = tmp_path / "policy.safetensors", pdjax.load(GOLDEN)
-    path.write_bytes(b"precious")
+    path.write_bytes(precious := (DATA / "pruned_version_1.safetensors").read_bytes())
     with pytest.raises(pdjax.InputError, match="NaN"):
         pdjax.save(jax.tree.map(lambda x: x * jnp.nan, policy), path)
     with pytest.raises(pdjax.InputError, match="wrapped function"):
@@ -91,7 +92,7 @@ def test_an_existing_file_survives_a_failed_save(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         pdjax.save(policy, path)
-    assert path.read_bytes() == b"precious"
+    assert path.read_bytes() == precious
     assert list(tmp_path.iterdir()) == [path]
 
 

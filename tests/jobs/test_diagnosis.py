@@ -50,3 +50,10 @@ def test_the_report_names_the_cause_and_what_to_try(cause, task, options, advice
     result = pdjax.distill(*task, progress=False, **QUICK | options)
     assert result.diagnosis.cause == cause and advice in result.diagnosis.fix
     assert f"cause    {cause}: " in str(result)
+
+
+def test_pooled_teachers_that_disagree_are_named_as_the_cause():
+    env = Noise(SPACE, lambda obs, action: jnp.abs(action[0]))
+    teachers = [pdjax.from_function(lambda obs, x=x: jnp.array([x]), env) for x in (-1.5, 1.5)]
+    result = pdjax.distill(teachers, env, progress=False, **QUICK)
+    assert result.kept < 0 and result.diagnosis.cause == "teachers disagree"

@@ -68,12 +68,13 @@ def test_a_choice_may_differ_only_at_a_tie():
 
 @pytest.mark.parametrize("out", ["p.c", "p.onnx"])
 def test_a_wrong_export_is_an_error_and_replaces_nothing(out, tmp_path, monkeypatch):
+    pdjax.export(linear([[1.0]]), tmp_path / out)
+    earlier = {path: path.read_bytes() for path in tmp_path.iterdir()}
     monkeypatch.setitem(c_functions._EXPRESSIONS, "tanh", "1.001f * squash(x)")
     monkeypatch.setitem(onnx_writer._ACTIVATIONS, "tanh", lambda g, x: g("Softsign", x))
-    (tmp_path / out).write_text("old")
     with pytest.raises(pdjax.InputError, match="more than rounding"):
         pdjax.export(random_policy(SMALL, Box((3,))), tmp_path / out)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == earlier
 
 
 def test_c_that_does_not_compile_is_an_error(tmp_path, monkeypatch):

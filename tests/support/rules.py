@@ -13,9 +13,10 @@ class MadeUp:
     """A player is a function from episode numbers to their returns."""
 
     def __init__(self, teacher=None, random=None, batch=20, can_fail=False):
+        """`can_fail` may list the players whose episodes end early."""
         env = Noise(steps=1000)
         env.episode_batch = batch
-        self._evaluator, self._length = Evaluator(env, (None,)), 999 if can_fail else 1000
+        self._evaluator, self._can_fail = Evaluator(env, (None,)), can_fail
         self._players = {"teacher_0": teacher, "random": random or (lambda x: np.zeros(len(x)))}
         self._played, self._state = {}, None
 
@@ -30,7 +31,9 @@ class MadeUp:
             for game in found.games:
                 before = self._played[game.key].returns if game.numbers.start else []
                 returns = np.append(before, self._players[player_of(game.key)](game.numbers))
-                self._played[game.key] = Episodes(returns, np.full(len(returns), self._length), 0)
+                early = self._can_fail is True or player_of(game.key) in (self._can_fail or ())
+                lengths = np.full(len(returns), 1000 - early)
+                self._played[game.key] = Episodes(returns, lengths, np.zeros(len(returns), bool))
 
     def verdict(self, stopper, player, **stage):
         """The stopper remembers its earlier verdicts."""

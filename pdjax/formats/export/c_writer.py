@@ -4,26 +4,20 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from pdjax.formats.authorship import MARK
 from pdjax.formats.export import c_functions, c_steps
 from pdjax.formats.export.c_program import Program, Vector
 from pdjax.formats.export.c_text import can_include, comment, identifier, word
 from pdjax.formats.export.layout import fields, flat_size, memory_size
 from pdjax.formats.export.steps import Step
-from pdjax.formats.files import read_start
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete
-
-_BANNER = "Written by pdjax"
 
 
 def header_path(source: Path) -> Path:
     """Beside the source, and of the same name if `#include` can spell that."""
     stem = source.stem if can_include(source.name) else identifier(source.stem)
     return source.with_name(f"{stem}.h")
-
-
-def is_own_header(path: Path) -> bool:
-    return _BANNER.encode() in read_start(path, 256)
 
 
 def write(policy: Policy, steps: list[Step], path: Path) -> tuple[dict[Path, bytes], int]:
@@ -38,7 +32,7 @@ def write(policy: Policy, steps: list[Step], path: Path) -> tuple[dict[Path, byt
     code += [f"{each.signature}\n{{\n{each.body}\n}}" for each in functions]
     needs_libm = any(f"{name}(" in "".join(code) for name in ("erfcf", "log1pf", "sqrtf"))
     includes = "#include <math.h>\n" * needs_libm + "#include <stddef.h>\n#include <stdint.h>"
-    banner = comment(f"{_BANNER}: a policy{f' for {policy.task}' if policy.task else ''}.")
+    banner = comment(f"{MARK}: a policy{f' for {policy.task}' if policy.task else ''}.")
     texts = {
         path: [banner, f'#include "{header_path(path).name}"', includes, *c.tables, *code],
         header_path(path): [banner, *_header(policy, name, functions)],
