@@ -115,6 +115,13 @@ def test_settings_from_windows_are_read(encoding, tmp_path):
         ("halfcheetah-V3_1/best.zip", "HalfCheetah-v4"),
         ("MyTask-v2.zip", "MyTask-v2"),
         ("final-v2.zip", "None"),
+        ("sac_Pendulum-v1_seed3_100k_steps.zip", "Pendulum-v1"),
+        ("ppo-seals-CartPole-v0.zip", "None"),
+        ("seals-CartPole-v0_1/best_model.zip", "None"),
+        ("CartPole-v1/MiniGrid-Unlock-v0.zip", "None"),
+        ("noisyCartPole-v1.zip", "None"),
+        ("Pendulum-v1_low_gravity.zip", "None"),
+        ("Hopper-v4_to_Walker2d-v4.zip", "None"),
     ],
 )
 def test_a_name_gives_the_task_in_any_letter_case(name, task, tmp_path):

@@ -17,6 +17,7 @@ import pdjax
 from pdjax.formats.torch import pickles
 from pdjax.jobs.pairing import env_for
 from support.common import DATA, ZOO, ZOO_INDEX, needs_zoo
+from support.sb3 import repacked, with_values
 
 AGENTS = DATA / "sb3"
 NORMALIZED = AGENTS / "ppo_normalized"
@@ -41,21 +42,6 @@ def zoo_folder(root, config="[normalize, true]", env="Pendulum-v0", kwargs="null
     shutil.copy(NORMALIZED / "vecnormalize.pkl", settings)
     shutil.copy(NORMALIZED / "model.zip", f"{settings}.zip")
     return settings
-
-
-def repacked(source, target, prefix="", **replaced):
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as new:
-        for name in old.namelist():
-            new.writestr(prefix + name, replaced.get(name, old.read(name)))
-    return target
-
-
-def with_values(model, target, **values):
-    """A copy of an agent, with these attributes pickled in place of its own."""
-    data = json.loads(zipfile.ZipFile(model).read("data"))
-    for name, value in values.items():
-        data[name] = {":serialized:": base64.b64encode(pickle.dumps(value)).decode()}
-    return repacked(model, target, data=json.dumps(data))
 
 
 @pytest.mark.parametrize("name", sorted({p.name for p in AGENTS.iterdir()} - {"ppo_recurrent"}))
@@ -100,7 +86,7 @@ def test_zoo_agents_earn_what_they_earn_in_gymnasium(agent):
 @pytest.mark.parametrize("name", ["ppo_normalized", "sac_normalized"])
 def test_an_agent_without_its_normalizer_is_refused(name, tmp_path):
     alone = shutil.copy(AGENTS / name / "model.zip", tmp_path)
-    with pytest.raises(pdjax.InputError, match=r"VecNormalize.*--normalizer"):
+    with pytest.raises(pdjax.InputError, match=r"VecNormalize.*normalizer=FILE"):
         pdjax.load(alone)
     given = pdjax.load(alone, normalizer=AGENTS / name / "vecnormalize.pkl")
     assert_acts_like_sb3(given, AGENTS / name)
@@ -131,20 +117,6 @@ def test_another_agents_normalizer_is_never_applied(tmp_path):
         pdjax.load(on_policy, normalizer=tmp_path / "vecnormalize.pkl")
 
 
-def test_a_checkpoint_finds_its_own_normalizer_among_others(tmp_path):
-    shutil.copy(NORMALIZED / "vecnormalize.pkl", tmp_path / "run_vecnormalize_20_steps.pkl")
-    shutil.copy(
-        AGENTS / "sac_normalized/vecnormalize.pkl", tmp_path / "run_vecnormalize_10_steps.pkl"
-    )
-    own = shutil.copy(NORMALIZED / "model.zip", tmp_path / "run_20_steps.zip")
-    assert_acts_like_sb3(pdjax.load(own), NORMALIZED)
-    with pytest.raises(pdjax.InputError, match="unclear which"):
-        pdjax.load(shutil.copy(own, tmp_path / "best_model.zip"))
-    (tmp_path / "run_vecnormalize_20_steps.pkl").unlink()
-    with pytest.raises(pdjax.InputError, match="unclear"):
-        pdjax.load(own)
-
-
 def test_a_zoo_folder_names_the_task_however_the_path_is_given(tmp_path):
     settings = zoo_folder(tmp_path / "mes modèles", kwargs="{g: 9.0, render_mode: human}")
     config = settings / "config.yml"
@@ -157,6 +129,23 @@ def test_a_zoo_folder_names_the_task_however_the_path_is_given(tmp_path):
         policy = pdjax.load(source)
         assert_acts_like_sb3(policy, NORMALIZED)
         assert str(policy.task) == "Pendulum-v1(g=9.0)"
+
+
+@pytest.mark.parametrize("run", ["Pendulum-v0_1_0a1b2c3d-0000-4abc-8def-0123456789ab", "renamed"])
+def test_a_best_model_finds_its_settings_whatever_the_run_is_called(run, tmp_path, monkeypatch):
+    settings = zoo_folder(tmp_path, kwargs="{g: 2.0}")
+    shutil.move(f"{settings}.zip", settings.parent / "best_model.zip")
+    monkeypatch.chdir(settings.parent.rename(tmp_path / run))
+    for source in (tmp_path / run / "best_model.zip", "best_model.zip"):
+        assert str(pdjax.load(source).task) == "Pendulum-v1(g=2.0)"
+
+
+def test_a_hub_folder_keeps_the_arguments_of_training_and_only_for_its_own_agent(tmp_path):
+    settings = zoo_folder(tmp_path, config="[env_kwargs, {g: 2.0}]")
+    (settings / "env_kwargs.yml").write_text("render_mode: rgb_array\n")
+    assert str(pdjax.load(shutil.copy(f"{settings}.zip", settings)).task) == "Pendulum-v1(g=2.0)"
+    other = shutil.copy(AGENTS / "trpo/model.zip", settings / "trpo-CartPole-v1.zip")
+    assert str(pdjax.load(other).task) == "CartPole-v1"
 
 
 def test_the_zoo_can_say_that_only_rewards_were_normalized(tmp_path):

@@ -50,6 +50,15 @@ def test_images_may_have_their_channels_first_or_last_and_export_to_c(tmp_path):
     assert pdjax.export(policy, tmp_path / "a.c").max_action_error < 1e-4
 
 
+@pytest.mark.parametrize("frames", [1, 4])
+def test_an_image_with_three_equal_sides_is_read_as_it_comes(frames):
+    policy = pdjax.load(DATA / f"sb3_runs/cube_{frames}.zip", frame_stack=frames)
+    reference, memory = np.load(DATA / f"sb3_runs/cube_{frames}.npz"), policy.initial_memory()
+    for obs, expected in zip(reference["obs"], reference["action"], strict=True):
+        action, memory = policy.step(obs, memory)
+        np.testing.assert_allclose(action, expected, atol=1e-4)
+
+
 def test_a_wrong_count_of_frames_is_refused():
     with pytest.raises(pdjax.InputError, match="frames were stacked"):
         pdjax.load(AGENTS / "normalized_stack_3")

@@ -35,7 +35,7 @@ def _convert(path: Path, normalizer: vec_normalize.Choice, bounding: Bounding | 
     space = policy.observation_space
     parts: Any = dict(space.parts) if isinstance(space, Group) else {None: space}
     inputs = lay_out(parts, set(), set(), frames=1)
-    found = vec_normalize.read(Path(normalizer).expanduser(), inputs)
+    found = vec_normalize.Statistics.read(Path(normalizer).expanduser()).normalizer(inputs)
     origin = None if found is None else Origin(normalizer_file=str(normalizer))
     return policy.replace(normalizer=found, origin=origin)
 

@@ -13,7 +13,7 @@ from pdjax.formats.sb3.inputs import Inputs, lay_out
 from pdjax.policy.encoders import NATURE, Encoded, Encoders
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, LOG_STD, MLP, LogStd, Params
-from pdjax.policy.spaces import Box, Discrete
+from pdjax.policy.spaces import Box, Discrete, Image
 
 # Where each policy class keeps its layers, in the order they run.
 _LAYERS = {
@@ -119,6 +119,8 @@ def _reordered(
     images, ranks = [], []
     for key, space, _, places in inputs.parts:
         if key in encoders:
+            if not isinstance(space, Image):
+                raise InputError(f"its CNN reads images of three equal sides. {_WRAP_IT}")
             height, width, channels = space.shape
             images.append(
                 (int(places.min()), height, width, channels, len(encoders[key]["dense"]["bias"]))
@@ -181,7 +183,7 @@ def _head(agent: Agent, policy_class: str, options: dict[str, Any], network: MLP
             return Head(space, "logits")
         epsilon = agent.array("exploration_rate")
         quantiles = network.outputs // space.size
-        return Head(space, "q_values", quantiles=quantiles, epsilon=float(epsilon or 0))
+        return Head(space, "q_values", quantiles=quantiles, epsilon=float(epsilon))
     assert isinstance(space, Box)
     if policy_class in ("SACPolicy", "TQCPolicy"):
         clamped = "actor.mu.0.weight" in agent.weights

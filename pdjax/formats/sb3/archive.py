@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import itertools
 import re
 import zipfile
 from pathlib import Path
@@ -24,6 +25,7 @@ from pdjax.formats.torch import pickles
 from pdjax.formats.torch.state_dict import read_state_dict
 from pdjax.policy.spaces import Box, Discrete
 
+Parts = dict[str | None, np.ndarray]  # Of a dict observation; or the whole, under None.
 MAX_INPUTS = 2**24
 _MAX_DATA_BYTES = 2**26
 _NOT_THE_ACTOR = re.compile(r"critic|\w+_target\.|(mlp_extractor\.)?value_net\.|vf_features")
@@ -34,32 +36,60 @@ def is_unpacked(folder: Path) -> bool:
     return (folder / "data").is_file() and (folder / "policy.pth").is_file()
 
 
-def _data_and_weights(path: Path) -> tuple[bytes, bytes]:
+def _member(path: Path, name: str, limit: int = MAX_MEMBER_BYTES) -> bytes | None:
     if path.is_dir():
-        data = read_input(path / "data", _MAX_DATA_BYTES)
-        return data, read_input(path / "policy.pth", MAX_MEMBER_BYTES)
+        return read_input(path / name, limit) if (path / name).is_file() else None
     with zipfile.ZipFile(path) as opened:
         archive = Archive(opened)
-        folder = archive.folder_holding("policy.pth")
-        if folder is None or f"{folder}data" not in archive.members:
-            raise InputError(
-                "it is a zip, but lacks the data and policy.pth of a Stable-Baselines3 agent. "
-                "Pass the file that model.save() wrote."
-            )
-        return archive.read(f"{folder}data", _MAX_DATA_BYTES), archive.read(f"{folder}policy.pth")
+        folder = archive.folder_holding("policy.pth") or archive.folder_holding("data") or ""
+        return archive.read(folder + name, limit) if folder + name in archive.members else None
+
+
+def parts_of(observation: Any) -> Parts:
+    """The arrays of a recorded observation; none, if there is none."""
+    if observation is None:
+        return {}
+    if isinstance(observation, dict) or observation.name.endswith("OrderedDict"):
+        return {key: pickles.to_array(x) for key, x in pickles.to_dict(observation).items()}
+    return {None: pickles.to_array(observation)}
 
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
+    path: Path
     data: dict[str, Any]
     weights: dict[str, np.ndarray]  # The actor's only.
     _unpickled: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        data, state_dict = _data_and_weights(path)
-        weights = read_state_dict(state_dict, lambda k: not _NOT_THE_ACTOR.match(k))
-        return cls(read_json(data.decode("utf-8-sig")), weights)
+    def read(cls, path: Path, weights: bool = True) -> Self:
+        data = _member(path, "data", _MAX_DATA_BYTES)
+        state_dict = _member(path, "policy.pth") if weights else b""
+        if data is None or state_dict is None:
+            raise InputError(
+                "it is a zip, but lacks the data and policy.pth of a Stable-Baselines3 agent. "
+                "Pass the file that model.save() wrote."
+            )
+        actor = (
+            read_state_dict(state_dict, lambda k: not _NOT_THE_ACTOR.match(k)) if weights else {}
+        )
+        return cls(path, read_json(data.decode("utf-8-sig")), actor)
+
+    @property
+    def is_off_policy(self) -> bool:
+        return "buffer_size" in self.data
+
+    @property
+    def finished_steps(self) -> int:
+        """How many observations an on-policy run had been given when it ended; 0 if it has not."""
+        if "n_steps" not in self.data or self.array("_current_progress_remaining") > 0:
+            return 0
+        return int(self.array("num_timesteps") + self.array("n_envs"))
+
+    def is_of_run(self, other: "Agent") -> bool:
+        """Whether both were saved by one call of `learn`."""
+        started = self.data.get("start_time")
+        return started is not None and started == other.data.get("start_time")
 
     def value(self, name: str) -> Any:
         """An attribute of the saved model; what was pickled comes back as inert records."""
@@ -70,9 +100,31 @@ class Agent:
             return self._unpickled[name]
         return value
 
-    def array(self, name: str) -> np.ndarray | None:
-        value = self.value(name)
-        return None if value is None else pickles.to_array(value)
+    def array(self, name: str) -> np.ndarray:
+        """Of a number, which is 0 if the agent lacks it."""
+        return pickles.to_array(self.value(name) or 0)
+
+    def last_observations(self) -> tuple[Parts, Parts]:
+        """A batch as the agent last saw it, and the raw copy that it keeps."""
+        return parts_of(self.value("_last_obs")), parts_of(self.value("_last_original_obs"))
+
+    def input_scales(self) -> Parts | None:
+        """Roughly the size of each input that an off-policy MLP was last trained on.
+
+        A first-layer weight's gradient is its bias's times the input, and Adam keeps the mean
+        square of both.
+        """
+        saved = _member(self.path, "actor.optimizer.pth") or _member(
+            self.path, "policy.optimizer.pth"
+        )
+        squares = read_state_dict(saved, lambda name: name.endswith(".exp_avg_sq")) if saved else {}
+        sizes = {key: space.size for key, space in self.observed_spaces().items()}
+        for kernel, bias in itertools.pairwise(squares.values()):
+            if kernel.shape == (*bias.shape, sum(sizes.values())) and bias.sum() > 0:
+                scales = np.sqrt(kernel.sum(0) / bias.sum())
+                ends = np.cumsum(list(sizes.values()))
+                return dict(zip(sizes, np.split(scales, ends[:-1]), strict=True))
+        return None
 
     def last_episodes(self) -> tuple[tuple[float, ...], tuple[int, ...]]:
         """The returns and lengths that a Monitor noted. The agent can act without them."""
@@ -102,6 +154,10 @@ class Agent:
             spaces[key] = _space("observation_space", record)
             size += spaces[key].size
             require_within("numbers in an observation", size, MAX_INPUTS)
+        if "goal_selection_strategy" in self.data and isinstance(spaces.get(None), Box):
+            # Up to version 1.0, HER joined two parts of the dict outside the policy.
+            last = max(self.last_observations(), key=len)
+            return {key: Box(last[key].shape[1:]) for key in ("observation", "desired_goal")}
         return spaces
 
     def action_space(self) -> Box | Discrete:

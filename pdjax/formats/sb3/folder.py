@@ -1,6 +1,7 @@
 """The files that the RL Zoo and the Hugging Face Hub keep beside an agent's zip."""
 
 import dataclasses
+import os
 import re
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +12,9 @@ from pdjax.errors import InputError
 from pdjax.formats.descriptions import read_text
 from pdjax.formats.files import files_in, read_input
 from pdjax.formats.limits import MAX_NESTING, contents, require_small_tree, require_within
+from pdjax.formats.sb3.task_names import as_registered, task_named_by
 
 _MAX_YAML_BYTES, _MAX_EXPANDED_YAML = 2**18, 2**20
-_ENV_ID = r"[A-Z][A-Za-z0-9]*-v\d+"
-_ANY_CASE_ID = r"[A-Za-z0-9]+-[vV]\d+"
 
 
 class _ZooLoader(yaml.SafeLoader):
@@ -35,29 +35,40 @@ class Folder:
     config: dict[str, Any]
     env_id: str | None
     env_kwargs: dict[str, Any]
-    normalizers: list[Path]
-    normalizer_is_unclear: bool
+    places: list[Path]  # Where the agent's other files may be, the nearest first.
 
     @classmethod
     def around(cls, model: Path) -> Self:
         """The zoo has `ENV_1/ENV.zip` with `ENV_1/ENV/config.yml`; the Hub has a flat folder."""
-        nested = model.parent / re.sub(r"_\d+$", "", model.parent.name)
         own = model if model.is_dir() else model.with_suffix("")
-        places = [place for place in (own, nested, model.parent) if place.is_dir()]
+        run = Path(os.path.abspath(model)).parent.name  # noqa: PTH100  It must not follow links.
+        places = [own, *_settings_folders(model.parent, run, own.name), model.parent]
+        places = [place for place in dict.fromkeys(places) if place.is_dir()]
         listings = ({x.name.lower(): x for x in files_in(place, ".yml")} for place in places)
-        settings = next((listing for listing in listings if "args.yml" in listing), {})
+        settings = next((x for x in listings if x.keys() & {"args.yml", "env_kwargs.yml"}), {})
         config, args, hub_kwargs = (
             _read_yaml(settings[name]) if name in settings else {}
             for name in ("config.yml", "args.yml", "env_kwargs.yml")
         )
-        env_id = args.get("env") or _task_named_by(own.name, model.parent.name)
-        kwargs = args.get("env_kwargs") or hub_kwargs or config.get("env_kwargs") or {}
-        return cls(
-            config,
-            _as_registered(read_text(env_id)) if env_id else None,
-            dict(kwargs),
-            *_normalizers(model, places),
+        env_id = as_registered(read_text(args["env"])) if args.get("env") else None
+        named = task_named_by(own.name)
+        if env_id and named and _bare_name(named) not in _bare_name(env_id):
+            return cls({}, named, {}, places)  # The settings are another agent's.
+        # The Hub's copy has the arguments of its video too, so those of training come last.
+        kwargs = (
+            hub_kwargs | dict(config.get("env_kwargs") or {}) | dict(args.get("env_kwargs") or {})
         )
+        return cls(config, env_id or task_named_by(own.name, run), kwargs, places)
+
+    @property
+    def normalizes(self) -> bool | None:
+        """The zoo's `normalize` is a bool, a dict, or Python source for a dict."""
+        setting = self.config.get("normalize")
+        if isinstance(setting, dict):
+            return bool(setting.get("norm_obs", True))
+        if isinstance(setting, str):
+            return not re.search(r"norm_obs['\"]?\s*[=:]\s*False|^False$", setting)
+        return True if setting else None
 
     @property
     def wrappers(self) -> tuple[str, ...]:
@@ -75,34 +86,20 @@ class Folder:
         return tuple(name for name in names if not name.endswith("Monitor"))
 
 
-def _task_named_by(file: str, folder: str) -> str | None:
-    """In another letter case than a task's, only Gymnasium's own names count."""
-    file, folder = (
-        re.sub(_ANY_CASE_ID, lambda found: _as_registered(found[0]), name)
-        for name in (file, folder)
-    )
-    named = re.search(_ENV_ID, file) or re.match(_ENV_ID, folder)
-    return named[0] if named else None
+def _settings_folders(folder: Path, run: str, agent: str) -> list[Path]:
+    """The zoo names a run ENV_1 or ENV_1_UUID, but it may have been renamed since."""
+    if (named := folder / re.sub(r"_\d+(_[\da-f-]{36})?$", "", run)).is_dir():
+        return [named]
+    if not re.fullmatch(r"best_model|rl_model_\d+_steps", agent):
+        return []
+    found = [
+        x.parent for x in folder.glob("*-[vV][0-9]*/args.yml") if not files_in(x.parent, ".zip")
+    ]
+    return found if len(found) == 1 else []
 
 
-def _as_registered(env_id: str) -> str:
-    """With the letter case of Gymnasium's task of that name, in whatever version."""
-    from gymnasium import registry  # Slow to import.
-
-    names = {spec.name.lower(): spec.name for spec in registry.values() if not spec.namespace}
-    name, _, version = env_id.lower().rpartition("-")
-    return f"{names[name]}-{version}" if name in names and env_id not in registry else env_id
-
-
-def _normalizers(model: Path, places: list[Path]) -> tuple[list[Path], bool]:
-    for place in places:
-        files = [f for f in files_in(place, ".pkl") if re.search("vec.?norm", f.name, re.I)]
-        # A checkpoint NAME_100_steps.zip goes with NAME_vecnormalize_100_steps.pkl.
-        own = [f for f in files if re.sub("(?i)_?vec.?normalize", "", f.stem) == model.stem]
-        if files:
-            unclear = len(own or files) > 1 or (not own and files[0].stem.endswith("_steps"))
-            return own or files, unclear
-    return [], False
+def _bare_name(env_id: str) -> str:
+    return env_id.lower().rpartition("-v")[0] or env_id.lower()
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:

@@ -28,6 +28,8 @@ def lay_out(
     frames: int,
 ) -> Inputs:
     """The agent has its `images` channels first, and frames along that axis, or else the last."""
+    # Stable-Baselines3 never turns a cube, and its shape would not show which way one came.
+    images = {key for key in images if len(set(stacked[key].shape)) > 1}
     single = {key: _one_frame(part, key in images, frames) for key, part in stacked.items()}
     space = single[None] if None in single else Group.of(dict(single))
     flat, offset, places = np.arange(frames * space.size).reshape(frames, -1), 0, {}

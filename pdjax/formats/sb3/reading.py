@@ -8,12 +8,13 @@ import numpy as np
 
 from pdjax.errors import require_count
 from pdjax.formats.checks import check_arrays
-from pdjax.formats.sb3 import actor, vec_normalize
+from pdjax.formats.sb3 import actor, ownership, vec_normalize
 from pdjax.formats.sb3.archive import Agent
 from pdjax.formats.sb3.folder import Folder
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.origin import Origin
 from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Discrete
 from pdjax.policy.task import TIME_FEATURE, Task
 from pdjax.policy.view import MAX_FRAMES, View
 
@@ -34,7 +35,14 @@ def read(path: Path, normalizer: vec_normalize.Choice, frame_stack: int | None) 
     frames = frame_stack or folder.config.get("frame_stack", 1)
     require_count("frame_stack", frames, most=MAX_FRAMES)
     network, params, head, inputs = actor.convert(agent, frames)
-    found, file = vec_normalize.find(agent, folder, normalizer, inputs)
+    statistics = None
+    if normalizer is not None and normalizer is not False:
+        statistics = vec_normalize.Statistics.read(Path(normalizer).expanduser())
+    elif normalizer is None and not isinstance(inputs.space, Discrete):
+        statistics = ownership.own_statistics(agent, folder)
+    found, file = vec_normalize.pixel_scaling(inputs), None
+    if statistics is not None and statistics.moments:
+        found, file = statistics.normalizer(inputs), str(statistics.path)
     # Statistics of one frame mean that the stack came after them, and was padded with their zero.
     padding = "mean" if found is not None and found.mean.ndim == 1 else "zeros"
     view = View(None, frames, padding) if frames > 1 else View()

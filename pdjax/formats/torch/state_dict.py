@@ -27,13 +27,24 @@ _DTYPES: dict[str, np.dtype[Any]] = {
 
 
 def read_state_dict(data: bytes, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
-    """The tensors whose names are `wanted`, as float32."""
+    """The tensors whose names are `wanted`, as float32. Nested names are joined by dots."""
     tensors, storage = _open_zip(data) if data.startswith(b"PK") else _open_legacy(data)
     tensors = {name: tensor for name, tensor in tensors.items() if wanted(name)}
     sizes = (math.prod(checked_shape(tensor.args[2])) for tensor in tensors.values())
     if 4 * sum(sizes) > MAX_MEMBER_BYTES:
         raise InputError(f"its weights take more than the limit of {MAX_MEMBER_BYTES:,} bytes.")
     return {name: _to_array(tensor, storage) for name, tensor in tensors.items()}
+
+
+def _named(state: Any, prefix: str = "") -> dict[str, pickles.Record]:
+    """An optimiser's state is nested, and has plain settings beside its tensors."""
+    tensors: dict[str, pickles.Record] = {}
+    for key, value in pickles.to_dict(state).items():
+        if isinstance(value, dict):
+            tensors |= _named(value, f"{prefix}{key}.")
+        elif isinstance(value, pickles.Record):
+            tensors[f"{prefix}{key}"] = value
+    return tensors
 
 
 def _storage_of(tensor: pickles.Record) -> tuple[str, np.dtype[Any]]:
@@ -47,7 +58,7 @@ def _open_zip(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str], b
     archive = Archive(zipfile.ZipFile(io.BytesIO(data)))
     require_within("bytes of weights", archive.unpacked_bytes, MAX_MEMBER_BYTES)
     folder = archive.folder_holding("data.pkl")
-    tensors = pickles.to_dict(pickles.loads(archive.read(f"{folder}data.pkl")))
+    tensors = _named(pickles.loads(archive.read(f"{folder}data.pkl")))
     return tensors, functools.cache(lambda key: archive.read(f"{folder}data/{key}"))
 
 
@@ -55,7 +66,7 @@ def _open_legacy(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str]
     """Three header pickles, the dict, the order of storages, then each with its length."""
     stream = io.BytesIO(data)
     *_, state_dict, keys = (pickles.read_next(stream) for _ in range(5))
-    tensors = pickles.to_dict(state_dict)
+    tensors = _named(state_dict)
     dtypes = dict(map(_storage_of, tensors.values()))
     storages = {}
     for key in keys:
