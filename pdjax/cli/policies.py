@@ -9,7 +9,7 @@ import tyro
 
 import pdjax
 from pdjax.cli.base import PolicyCommand, TrainingCommand
-from pdjax.cli.outputs import Output, check_targets
+from pdjax.cli.outputs import Output, check_outputs
 from pdjax.errors import InputError
 
 
@@ -81,7 +81,7 @@ class Distill(_Teaching):
             dataset = sources.pop()
         if dataset is None and not sources:
             raise InputError("There is nothing to learn from. Give --teacher or --dataset.")
-        check_targets([self.out, self.plot], [dataset] if dataset else [])
+        check_outputs(self.out, self.plot, [*sources, *filter(None, [dataset])])
         if self.tasks:
             return self._several_tasks(sources, dataset, keywords)
         teachers = self._start(sources)

@@ -12,7 +12,7 @@ from pdjax.core.rollout import Actor, PolicyInput, policy_actor
 from pdjax.core.teacher import Teacher, TeacherLike, as_teacher
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.masks import select
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.policy.heads import Prediction, epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -28,7 +28,9 @@ class LabelledStep(NamedTuple):
 def teacher_for(source: TeacherLike, config: Config) -> Teacher:
     teacher = as_teacher(source)
     if config.num_envs < (count := len(teacher.heads)):
-        raise InputError(f"Each teacher needs an environment: set num_envs to {count} or more.")
+        raise InputError(
+            f"Each teacher needs an environment: set {option('num_envs')} to {count} or more."
+        )
     return teacher
 
 

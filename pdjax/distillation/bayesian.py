@@ -16,7 +16,7 @@ from pdjax.distillation.config import BPDConfig
 from pdjax.distillation.variational import VariationalMLP
 from pdjax.envs.base import Env
 from pdjax.envs.masks import finite_rows, select
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Observation, Shape
@@ -57,7 +57,7 @@ def _rule(spaces: HasSpaces, config: BPDConfig, networks: Networks) -> Rule:
     if not isinstance(space, Box) or not space.is_bounded:
         raise InputError(
             f"bpd needs bounded real actions, not {space}. For a dataset that does not record "
-            "its bounds, pass env; for other actions, use shrink."
+            f"its bounds, pass {option('env')}; for other actions, use shrink."
         )
     kind, updates = deterministic_actor(space, config), config.rounds * config.updates_per_round
 

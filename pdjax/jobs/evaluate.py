@@ -7,7 +7,7 @@ from typing import Any
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
-from pdjax.errors import require_count
+from pdjax.errors import option, require_count
 from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator
 from pdjax.jobs.pairing import PolicyLike, as_policies, paired
 from pdjax.policy.policy import Policy
@@ -54,7 +54,7 @@ def compare(
 
 
 def check_comparison_episodes(episodes: int) -> None:
-    require_count("For a share kept, episodes", episodes, least=100, most=MAX_EPISODES)
+    require_count(f"For a share kept, {option('episodes')}", episodes, least=100, most=MAX_EPISODES)
 
 
 def measure_kept(

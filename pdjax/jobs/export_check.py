@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pdjax.core.rollout import PolicyInput, rollout, rows
 from pdjax.core.seeds import Stream, stream_key
 from pdjax.envs.base import Env
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.policy.heads import Prediction
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -44,7 +44,9 @@ def observations(policy: Policy, env: Env | None, seed: int, compiler: Compiler)
         return PolicyInput(obs, np.asarray(_memories(policy, obs)) if policy.has_memory else ())
     given, faulty = jax.device_get(compiler.call(_visit, key, policy, env))
     if faulty.all():
-        raise InputError(f"Every step in {env} had a NaN or infinity. Check it, or leave out env.")
+        raise InputError(
+            f"Every step in {env} had a NaN or infinity. Check it, or leave out {option('env')}."
+        )
     return PolicyInput._make(jax.tree.map(lambda x: x[~faulty], given))
 
 

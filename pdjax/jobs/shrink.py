@@ -72,7 +72,7 @@ def shrink(
     if max_seconds is not None:
         require_positive("max_seconds", max_seconds)
     if unused := sorted(options.keys() & _UNUSED):
-        raise InputError(f"shrink has no use for {unused[0]}. Leave it out.")
+        raise InputError(f"shrink has no use for {option(unused[0])}. Leave it out.")
     teachers, env = paired(teacher, env)
     heads = [each.head for each in teachers]
     if options.get("loss") is None and all(head.kind == "gaussian" for head in heads):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pdjax.envs.base import Env
-from pdjax.errors import InputError, require_between, require_count
+from pdjax.errors import InputError, option, require_between, require_count
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.jobs.evaluate import MAX_EPISODES, POLICY
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
@@ -73,7 +73,9 @@ def train_job(
     check_goal(target_return, episodes)
     starts = () if init is None else as_policies([init])
     if starts and (shaping := sorted(options.keys() & {"hidden", "network"})):
-        raise InputError(f"init brings its own network. Leave out {shaping[0]}.")
+        raise InputError(
+            f"{option('init')} brings its own network. Leave out {option(shaping[0])}."
+        )
     recipe_for = RecipeFor(learner, after=(env_for(starts, env), *starts))
     config = planned(runtime, config_for(algorithm), options, [env], recipe_for)
     evaluator = Evaluator(env.exact, together=config.is_wide)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.errors import InputError, require_between, require_choice, require_count
+from pdjax.errors import InputError, option, require_between, require_choice, require_count
 from pdjax.policy.spaces import Box, Group, Space
 
 MAX_FRAMES = 1024
@@ -30,23 +30,24 @@ class View:
         if selection is None:
             return cls(None, int(history), padding)
         chosen = selection if isinstance(selection, tuple | list) else (selection,)
+        name = option("student_obs")
         if isinstance(space, Group):
             keys = {str(key): key for key, _ in space.parts}
             valid = f"Choose from: {', '.join(keys)}."
             for key in chosen:
-                require_choice("key in student_obs:", str(key), keys)
+                require_choice(f"key in {name}:", str(key), keys)
             chosen = sorted(keys[str(key)] for key in chosen)
         elif isinstance(space, Box):
             valid = f"Choose indices from 0 to {space.size - 1}."
             for index in chosen:
                 whole = isinstance(index, numbers.Integral) and not isinstance(index, bool)
                 if not whole or not -space.size <= index < space.size:
-                    raise InputError(f"student_obs has {index!r}, which is no index here. {valid}")
+                    raise InputError(f"{name} has {index!r}, which is no index here. {valid}")
             chosen = [int(index) % space.size for index in chosen]
         else:
-            raise InputError(f"{space} observations have no parts. Leave student_obs out.")
+            raise InputError(f"{space} observations have no parts. Leave {name} out.")
         if not chosen or len(set(chosen)) < len(chosen):
-            raise InputError(f"student_obs {'repeats an entry' if chosen else 'is empty'}. {valid}")
+            raise InputError(f"{name} {'repeats an entry' if chosen else 'is empty'}. {valid}")
         return cls(tuple(chosen), int(history), padding)
 
     def space(self, whole: Space) -> Space:
@@ -104,6 +105,6 @@ class Sensors:
             require_between("observation_noise", std)
         if len(self.noise) not in (0, 1, inputs):
             raise InputError(
-                f"observation_noise has {len(self.noise)} entries. Give one, or one for each of "
-                f"the student's {inputs} inputs."
+                f"{option('observation_noise')} has {len(self.noise)} entries. Give one, or one "
+                f"for each of the student's {inputs} inputs."
             )

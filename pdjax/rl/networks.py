@@ -9,7 +9,7 @@ from jax import Array
 
 from pdjax.core.config import Config
 from pdjax.core.images import EncoderSpec
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import LOG_STD, MLP, FeedForward, LogStd, Params
 from pdjax.policy.normalizer import Moments
@@ -26,11 +26,13 @@ class Networks:
     ) -> None:
         """An `init` that is not `trained` only gets critics, so it can be any function."""
         if init is not None and (init.has_memory or not init.sensors.perfect):
-            raise InputError("init has memory, noise or delay, which these learners cannot train.")
+            raise InputError(
+                f"{option('init')} has memory, noise or delay, which these learners cannot train."
+            )
         if trained and init is not None and not isinstance(init.network, FeedForward):
             raise InputError(
-                "init is a wrapped function or an ONNX graph, which pdjax cannot train. "
-                "Distil it first, and pass the student."
+                f"{option('init')} is a wrapped function or an ONNX graph, which pdjax cannot "
+                "train. Distil it first, and pass the student."
             )
         self._env, self._config, self.init = env, config, init
         self.space = env.observation_space if init is None else init.observation_space
@@ -78,9 +80,9 @@ class Networks:
         module = init.built_in
         if module is None:
             raise InputError(
-                f"init is a {init.offers} policy on a network of your own, and this learner "
-                f"needs to make it {wanted.kind} or to set its std. Distil it into a built-in "
-                "network first, and pass the student."
+                f"{option('init')} is a {init.offers} policy on a network of your own, and this "
+                f"learner needs to make it {wanted.kind} or to set its std. Distil it into a "
+                "built-in network first, and pass the student."
             )
         params = {name: layer for name, layer in init.params.items() if name != LOG_STD}
         if gaussian:

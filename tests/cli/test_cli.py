@@ -128,6 +128,8 @@ def test_each_engine_can_be_filmed(task, tmp_path):
         ('--teacher demo --env-kwargs {"env":1}', "cannot be built with"),
         ("--teacher demo --hidden 64 -1", "hidden width"),
         ("--teacher good.zip --env Pendulum-v1 --loss kl", "offers gaussian"),
+        ("--teacher demo --episodes 5", "--episodes must be"),
+        ("--teacher demo --max-samples 0", "--max-samples must be"),
         ("--teacher demo --plot curve.doc", "plot extension"),
         ("--teacher demo --out nowhere/s.safetensors", "Cannot write"),
         ("--teacher demo --out good.zip/s.safetensors", "Cannot write"),

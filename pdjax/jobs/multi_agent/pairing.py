@@ -9,7 +9,7 @@ from pdjax.envs.particles.managed import Managed
 from pdjax.envs.registry import make_env
 from pdjax.envs.team_env import TeamEnv
 from pdjax.envs.wrappers import Seat
-from pdjax.errors import InputError, require_choice
+from pdjax.errors import InputError, option, require_choice
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
 from pdjax.jobs.pairing import PolicyLike, as_policies, clash, trained_on
@@ -31,7 +31,7 @@ def team_env(team: Team, env: Any = None, /, **options: Any) -> TeamEnv:
     """The task for these members, by default the one that they were trained on."""
     task = next((policy.task for policy in team.values() if policy.task), None)
     if env is None and task is None:
-        raise InputError("There is no task. Name one with env (--env), such as pdjax:OneBox.")
+        raise InputError(f"There is no task. Name one with {option('env')}, such as pdjax:OneBox.")
     built = trained_on(task, options) if env is None else make_env(env, **options)
     if not isinstance(built, TeamEnv):
         raise InputError(f"{built} is a task for one agent, not for a team. {_SINGLE_CALLS}")

@@ -10,7 +10,7 @@ import numpy as np
 from pdjax.core.algorithm import Algorithm
 from pdjax.core.seeds import Stream, key_data, stream_key
 from pdjax.envs.team_env import TeamEnv
-from pdjax.errors import InputError, require_choice, require_count
+from pdjax.errors import InputError, option, require_choice, require_count
 from pdjax.jobs.multi_agent.pairing import TeamLike, paired_team, team_env
 from pdjax.jobs.pairing import PolicyLike, as_policies, clash
 from pdjax.jobs.phases import Means, Phase, PhasedJob, outputs_of
@@ -144,7 +144,7 @@ class _Teaching:
         if teaching:
             seen = self._spaces.observation_space.size
             floats += config.generations * len(self._students) * 3 * seen
-        fix = "Lower lifetimes, num_envs, generations or lifetime_rounds."
+        fix = f"Lower {option('lifetimes')}, num_envs, generations or lifetime_rounds."
         check_room(f"{lifetimes:,} lifetimes need", 4 * floats * decisions * lifetimes, fix)
 
     def checked(self, teacher: Policy) -> Policy:

@@ -1,0 +1,136 @@
+"""What is kept when a signal or an exception ends a job."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import pdjax
+from pdjax.cli import main
+from pdjax.runtime import playing
+from pdjax.runtime.runs import SingleRun
+from support.chunks import assert_same
+from support.common import QUICK
+from support.golden_jobs import ENV, TEACHER
+
+OPTIONS = QUICK | {"patience": None, "max_samples": 12_800, "updates_per_round": 10, "hidden": (4,)}
+
+
+def distill(**more):
+    return pdjax.distill(TEACHER, ENV, progress=False, **OPTIONS | more)
+
+
+def after(monkeypatch, owner, name, calls, event):
+    """Once, just as that call ends, when a chunk has consumed its learner."""
+    usual, counts = getattr(owner, name), iter(range(1, 10**6))
+
+    def eventful(*arguments):
+        result = usual(*arguments)
+        if next(counts) == calls:
+            event()
+        return result
+
+    monkeypatch.setattr(owner, name, eventful)
+
+
+def sigterm():
+    assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+    signal.raise_signal(signal.SIGTERM)
+
+
+def fail():
+    raise ZeroDivisionError("the user's")
+
+
+@pytest.mark.parametrize("place", [(SingleRun, "advance", 2), (playing, "play", 2)])
+def test_sigterm_saves_a_checkpoint_that_repeats_no_training(place, chunks, monkeypatch, tmp_path):
+    unbroken, needed = distill(), chunks.count
+    after(monkeypatch, *place, sigterm)
+    with pytest.raises(pdjax.Interrupted) as interrupted:
+        distill(checkpoint=tmp_path, checkpoint_seconds=1e6)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert_same(pdjax.load(tmp_path), interrupted.value.policy)
+    assert_same(distill(checkpoint=tmp_path).state, unbroken.state)
+    assert chunks.count == 2 * needed
+
+
+def test_a_second_signal_does_not_wait(monkeypatch, tmp_path):
+    reached = []
+    after(monkeypatch, SingleRun, "advance", 2, lambda: [sigterm(), sigterm(), reached.append(1)])
+    with pytest.raises(pdjax.Interrupted) as interrupted:
+        distill(checkpoint=tmp_path)
+    assert interrupted.value.policy is not None and not reached
+
+
+def test_a_programs_own_use_of_sigterm_is_left_alone(monkeypatch):
+    caught = []
+    usual = signal.signal(signal.SIGTERM, lambda *given: caught.append(given[0]))
+    after(monkeypatch, SingleRun, "advance", 2, sigterm)
+    try:
+        assert distill().stop_reason == "max_samples was reached"
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert caught == [signal.SIGTERM]
+
+
+@pytest.mark.parametrize("event", [sigterm, fail])
+def test_a_command_that_stops_early_saves_its_best_student(event, monkeypatch, tmp_path):
+    after(monkeypatch, SingleRun, "advance", 2, event)
+    out = tmp_path / "student.safetensors"
+    line = ["distill", "--teacher", "demo", "--out", str(out), "--options", json.dumps(OPTIONS)]
+    if event is sigterm:
+        assert main(line) == 143
+    else:
+        with pytest.raises(ZeroDivisionError):
+            main(line)
+    assert pdjax.load(out).num_params == 21
+
+
+def test_an_exception_in_a_callback_carries_the_best_student_and_saves_the_job(tmp_path):
+    with pytest.raises(ZeroDivisionError, match=r"in this exception's \.policy") as raised:
+        distill(callback=lambda stage, policy: fail(), checkpoint=tmp_path)
+    assert_same(pdjax.load(tmp_path), raised.value.policy)
+
+
+def test_a_run_that_raises_leaves_a_sweep_its_finished_runs():
+    def loss(student, teacher, head, temperature):
+        return fail() if finished else (student.action - teacher.action).sum(-1) ** 2
+
+    finished, over = [], {"loss": ["mse", loss]}
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError) as raised:
+        after(patch, playing, "play", 1, lambda: finished.append(1))
+        pdjax.sweep(TEACHER, ENV, seeds=range(2), over=over, progress=False, **OPTIONS)
+    assert [row["loss"] for row in raised.value.results.table] == ["mse", "mse"]
+
+
+NOISY = """
+import ctypes, sys, pdjax.cli
+run = pdjax.cli.Evaluate.run
+pdjax.cli.Evaluate.run = lambda self: (ctypes.CDLL(None).printf(b"from C"), run(self))[1]
+sys.argv[1:] = ["evaluate", "demo", "--json"]
+pdjax.cli.program()
+"""
+
+
+def test_what_c_prints_stays_out_of_piped_json(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    done = subprocess.run([sys.executable, "-c", NOISY], capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["env"] == "Pendulum-v1" and "from C" in done.stderr
+
+
+def test_a_command_whose_reader_has_left_still_saves_its_student(tmp_path):
+    line = [
+        "distill",
+        "--teacher",
+        "demo",
+        "--out",
+        "s.safetensors",
+        "--options",
+        json.dumps(OPTIONS),
+    ]
+    piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": tmp_path}
+    with subprocess.Popen([sys.executable, "-m", "pdjax", *line], **piped) as command:
+        command.stdout.close()
+    assert command.returncode == 0 and pdjax.load(tmp_path / "s.safetensors").num_params == 21
