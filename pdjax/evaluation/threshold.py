@@ -31,7 +31,9 @@ class ThresholdTest(NamedTuple):
         """A search allows for as rare a fall as a confirmation will, without playing as long."""
         keep, batch, confirming = self.keep, episodes.evaluator.batch, episodes.confirming
         count = max(batch, episodes.count(name))
-        if missing := episodes.missing(_wanted(name, count)):
+        # Random play only sets the floor, so a hundred episodes of it can stand for more.
+        wanted = {RANDOM: min(count, MOST_EPISODES), name: count, TEACHER: count}
+        if missing := episodes.missing(wanted):
             return missing
         most = int(np.clip(_STEP_BUDGET / episodes.lengths(TEACHER, batch).mean(), *_MOST))
         fewest = MOST_EPISODES if episodes.can_fail(name) else min(2 * batch, MOST_EPISODES)
@@ -49,17 +51,11 @@ class ThresholdTest(NamedTuple):
         if passed or hopeless or count >= most:
             mean = float(episodes.returns(name, count).mean())
             return ThresholdResult(mean, kept, (low, high), count, passed)
-        missing = episodes.missing(
-            _wanted(name, min(2 * count, fewest if count < fewest else most))
-        )
+        more = min(2 * count, fewest if count < fewest else most)
+        missing = episodes.missing({name: more, RANDOM: min(more, MOST_EPISODES), TEACHER: more})
         assert missing is not None
         return missing
 
     def _needed(self) -> int:
         """Episodes with which unseen falls take only a quarter of what `keep` allows to be lost."""
         return int(4 * _UNSEEN_FALLS / max(1 - self.keep, 1e-3)) if self.keep < 1 else 0
-
-
-def _wanted(name: str, count: int) -> dict[str, int]:
-    # Random play only sets the floor, so a hundred episodes of it can stand for more.
-    return {RANDOM: min(count, MOST_EPISODES), name: count, TEACHER: count}

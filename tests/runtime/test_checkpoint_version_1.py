@@ -118,5 +118,10 @@ def test_every_kind_of_job_carries_over_exactly(case, tmp_path, monkeypatch):
     if case == "later/sweep":
         finished = [0, 1, 2, 6, 7, 8]
         for run in finished:
-            for name, value in plain(result.table[run]).items():
-                assert_close(value, expected["table"][run][name])
+            ours, theirs = plain(result.table[run]), expected["table"][run]
+            for name in ours.keys() - {"kept_low", "kept_high"}:
+                assert_close(ours[name], theirs[name])
+            if ours["kept"] is not None:  # Its interval did not allow for unseen falls.
+                assert (
+                    ours["kept_low"] < theirs["kept_low"] < theirs["kept_high"] < ours["kept_high"]
+                )
