@@ -23,8 +23,6 @@ from benchmarks.harness.scoring import arguments, finish
 from benchmarks.speed.sweeps import timed
 
 Row = dict[str, Any]
-# Seconds from the start, so that each part also has the time that earlier ones left.
-DEADLINES = {"sweep": 50, "mujoco": 100, "mjx": 215, "brax_cpu": 335, "brax": 450, "bc": 585}
 BC_SETTINGS = {"envs": 16, "length": 256}, {"envs": 512, "length": 64}
 HOPPER, CHEETAH = "ppo/Hopper-v3_1/Hopper-v3.zip", "sac/HalfCheetah-v3_1"
 
@@ -94,13 +92,14 @@ def cheetah(args: argparse.Namespace) -> Row:
     return figures | {"kept": result.kept, "plan": result.plan}
 
 
+# With deadlines in seconds from the start, so that each also has the time that earlier ones left.
 PARTS = {
-    "sweep": sweep,
-    "brax": brax,
-    "brax_cpu": brax,
-    "bc": bc,
-    "mjx": cheetah,
-    "mujoco": cheetah,
+    "sweep": (sweep, 50),
+    "mujoco": (cheetah, 100),
+    "mjx": (cheetah, 215),
+    "brax_cpu": (brax, 335),
+    "brax": (brax, 450),
+    "bc": (bc, 585),
 }
 
 
@@ -131,10 +130,10 @@ def main() -> None:
     parser.add_argument("--part", choices=PARTS, help="run only this one, with no time limit")
     args = parser.parse_args()
     if args.part:
-        print(json.dumps(PARTS[args.part](args) | {"device": jax.devices()[0].device_kind}))
+        print(json.dumps(PARTS[args.part][0](args) | {"device": jax.devices()[0].device_kind}))
         return
     rows, started = {}, time.monotonic()
-    for part, deadline in DEADLINES.items():
+    for part, (_, deadline) in PARTS.items():
         left = started + deadline * (5 if args.small else 1) - time.monotonic()
         rows[part] = in_a_process(part, args, left)
         print(part, rows[part], flush=True)

@@ -32,7 +32,14 @@ def plain(value: Any) -> Any:
 
 
 def share_text(kept: float, interval: Interval) -> str:
-    return "undefined" if math.isnan(kept) else "{:.1%} [{:.1%}, {:.1%}]".format(kept, *interval)
+    if math.isnan(kept):
+        return "undefined"
+    return "{}% [{}%, {}%]".format(*(_number(100 * x, 1) for x in (kept, *interval)))
+
+
+def _number(value: float, digits: int) -> str:
+    """A plant that runs away can cost a number of thirty digits."""
+    return f"{value:,.{digits}f}" if abs(value) < 1e9 else f"{value:.3g}"
 
 
 def time_line(compile_seconds: float, run_seconds: float) -> str:
@@ -108,9 +115,9 @@ class Evaluation(Report):
         size = f", {self.num_params:,} parameters" if self.num_params else ""
         if not len(self.returns):
             return f"{label:<8} not measured{size}"
-        low, high = self.interval
         digits = 1 if abs(self.mean) >= 10 else 3
-        return f"{label:<8} {self.mean:,.{digits}f} [{low:,.{digits}f}, {high:,.{digits}f}]{size}"
+        mean, low, high = (_number(x, digits) for x in (self.mean, *self.interval))
+        return f"{label:<8} {mean} [{low}, {high}]{size}"
 
     def _lines(self) -> list[str]:
         return [
@@ -163,9 +170,10 @@ class Stage(NamedTuple):
     seconds: float
 
     def __str__(self) -> str:
-        kept = "" if math.isnan(self.validation_kept) else f" ({self.validation_kept:.1%} kept)"
+        share = _number(100 * self.validation_kept, 1)
+        kept = "" if math.isnan(self.validation_kept) else f" ({share}% kept)"
         loss = "-" if math.isnan(self.loss) else f"{self.loss:.3g}"
-        found = f"return {self.validation_return:,.1f}{kept}"
+        found = f"return {_number(self.validation_return, 1)}{kept}"
         if not self.validation_episodes:
             found = f"action error {self.validation_error:.3g}"
         return (
