@@ -1,11 +1,14 @@
 """Recorded steps, checked once so that whatever reads them can trust them."""
 
+import copy
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import numpy as np
 
+from pdjax.core import episode_arrays
 from pdjax.errors import InputError
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Observation, Space
 from pdjax.policy.task import Task
@@ -27,6 +30,8 @@ _MOST_CHOICES = 65_536
 class Dataset:
     """One row for each step, in the order played. Only the first two fields are required.
 
+    Arrays of shape `[episode, step, ...]` or `[step, environment, ...]` are laid end to end.
+
     Args:
         observations: An array, or a dict of them.
         actions: What was done.
@@ -35,9 +40,11 @@ class Dataset:
         terminations: Whether the task ended there.
         truncations: Whether the episode was cut there, as by a time limit.
         teacher_actions: What to imitate, if `actions` had noise added.
+        dones: Whether the episode ended there for either reason, in place of those two flags.
         observation_space, action_space: By default real and unbounded, or for integer actions,
             as many choices as occur.
         task: Where the steps were played.
+        eval_task: Where a student is to be measured, if that is elsewhere.
     """
 
     def __init__(
@@ -50,27 +57,43 @@ class Dataset:
         truncations: Any = None,
         teacher_actions: Any = None,
         *,
+        dones: Any = None,
         observation_space: Space | None = None,
         action_space: ActionSpace | None = None,
         task: Task | None = None,
+        eval_task: Task | None = None,
     ) -> None:
-        actions = _numbers("actions", actions)
-        seen = observation_space or _observation_space("observations", observations)
-        done = action_space or _action_space(actions)
-        self.observation_space, self.action_space, self.task = seen, done, task
+        given = observations, actions, rewards, next_observations, terminations, truncations
+        named = zip((*FIELDS, "dones"), (*given, teacher_actions, dones), strict=True)
+        fields = {
+            k: _arrays(k, x, observation_space)
+            for k, x in named
+            if x is not None or k in FIELDS[:2]
+        }
+        has_episode_axis = episode_arrays.has_episode_axis(fields, action_space)
+        count = fields["actions"].shape[: 1 + has_episode_axis]
+        for name in filter(fields.__contains__, episode_arrays.FLAGS):
+            flags = fields[name].ravel() if has_episode_axis else fields[name]
+            _rows(name, flags, Discrete(2), math.prod(count))
+        if has_episode_axis:
+            fields = episode_arrays.joined(fields)
+        fields = episode_arrays.with_both_flags(fields)
 
-        def checked(name: str, values: Any, space: Space, optional: bool = True) -> Any:
-            return None if optional and values is None else _rows(name, values, space, len(actions))
+        seen = observation_space or _observation_space("observations", fields["observations"])
+        done = action_space or _action_space(_numbers("actions", fields["actions"]))
+        self.observation_space, self.action_space = seen, done
+        self.task, self.eval_task = task, eval_task
 
-        self.observations = checked("observations", observations, seen, optional=False)
-        self.actions = checked("actions", actions, done)
-        self.rewards = checked("rewards", rewards, Box(()))
-        self.next_observations = checked("next_observations", next_observations, seen)
-        self.terminations, self.truncations = (
-            None if flags is None else checked(name, flags, Discrete(2)).astype(bool)
-            for name, flags in (("terminations", terminations), ("truncations", truncations))
-        )
-        self.teacher_actions = checked("teacher_actions", teacher_actions, done)
+        def checked(name: str, space: Space) -> Any:
+            rows = len(fields["actions"])
+            return _rows(name, fields[name], space, rows) if name in fields else None
+
+        self.observations = checked("observations", seen)
+        self.actions = checked("actions", done)
+        self.rewards = checked("rewards", Box(()))
+        self.next_observations = checked("next_observations", seen)
+        self.terminations, self.truncations = fields.get("terminations"), fields.get("truncations")
+        self.teacher_actions = checked("teacher_actions", done)
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -80,21 +103,36 @@ class Dataset:
     def labels(self) -> Any:
         return self.actions if self.teacher_actions is None else self.teacher_actions
 
-    def episodes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The returns and lengths of the whole episodes; none, without rewards and both flags."""
+    def episodes(self, limit: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The returns and lengths of the whole episodes; none, without rewards and both flags.
+
+        With a `limit`, they are what the episodes would have been under that time limit.
+        """
         if self.rewards is None or self.terminations is None or self.truncations is None:
             return np.empty(0), np.empty(0, int)
-        ends = np.flatnonzero(self.terminations | self.truncations)
-        earned = np.cumsum(self.rewards, dtype=np.float64)[ends]
-        return np.diff(earned, prepend=0), np.diff(ends, prepend=-1)
+        stops = np.flatnonzero(self.terminations | self.truncations) + 1
+        lengths = np.diff(stops, prepend=0)
+        starts, lengths = stops - lengths, np.minimum(lengths, limit or len(self))
+        earned = np.append(0, np.cumsum(self.rewards, dtype=np.float64))
+        return earned[starts + lengths] - earned[starts], lengths
 
     def for_task(self, env: HasSpaces) -> Self:
         """These steps in the spaces of `env`, which they must fit."""
-        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
         try:
-            return type(self)(**self.fields, **spaces, task=self.task or env.task)  # type: ignore[arg-type]
+            return type(self)(
+                **self.fields,
+                observation_space=env.observation_space,
+                action_space=env.action_space,
+                task=self.task or env.task,
+                eval_task=self.eval_task,
+            )
         except InputError as error:
             raise InputError(f"The dataset does not fit {env}: {error}") from None
+
+    def with_tasks(self, task: Task | None, eval_task: Task | None) -> Self:
+        changed = copy.copy(self)
+        changed.task, changed.eval_task = task, eval_task
+        return changed
 
     def flat(self) -> tuple[np.ndarray, np.ndarray]:
         """Observations and actions, as rows of floats."""
@@ -116,12 +154,12 @@ class Dataset:
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         arrays = [getattr(self, name) for name in FIELDS]
-        return arrays, (self.observation_space, self.action_space, self.task)
+        return arrays, (self.observation_space, self.action_space, self.task, self.eval_task)
 
     @classmethod
     def tree_unflatten(cls, described: tuple[Any, ...], arrays: list[Any]) -> Self:
         dataset = object.__new__(cls)  # Tracers cannot be checked.
-        dataset.observation_space, dataset.action_space, dataset.task = described
+        dataset.observation_space, dataset.action_space, dataset.task, dataset.eval_task = described
         vars(dataset).update(zip(FIELDS, arrays, strict=True))
         return dataset
 
@@ -134,6 +172,14 @@ def _numbers(name: str, values: Any) -> np.ndarray:
     if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
         raise InputError(f"{name} must be an array of numbers with a row for each step.")
     return array
+
+
+def _arrays(name: str, values: Any, space: Space | None) -> Any:
+    """Of a dict with a `space`, only the parts that this has."""
+    if not isinstance(values, Mapping) or "observations" not in name:
+        return _numbers(name, values)
+    parts: dict[Any, Any] = dict(space.parts) if isinstance(space, Group) else dict.fromkeys(values)
+    return {k: _arrays(f"{name}/{k}", values[k], x) for k, x in parts.items() if k in values}
 
 
 def _observation_space(name: str, values: Any) -> Space:

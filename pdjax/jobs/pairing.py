@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from pdjax.core.dataset import Dataset
 from pdjax.envs.base import Env
 from pdjax.envs.registry import LIBRARIES, make_env
 from pdjax.envs.team_env import TeamEnv
-from pdjax.errors import InputError
+from pdjax.errors import InputError, for_interface, option
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
 from pdjax.formats.onnx.policy import fitted
@@ -19,10 +20,6 @@ from pdjax.policy.spaces import ActionSpace, Box, Group, Image, Space
 from pdjax.policy.task import TIME_FEATURE, Task
 
 PolicyLike = Policy | PathLike
-_TEAM_CALLS = (
-    "Use train_team or evaluate_team; or choose one agent (--agent), with team[agent] as the "
-    "policy and seat(team, agent) as the task."
-)
 # A further colon would make Gymnasium import a module that a file has named.
 _PLAIN_TASK = re.compile(rf"(({'|'.join(LIBRARIES)}):)?[\w./-]+")
 
@@ -46,13 +43,22 @@ def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ..
 def _one_policy(source: Any) -> Policy:
     policy = source if isinstance(source, Policy | MultiTaskPolicy | Mapping) else load(source)
     if isinstance(policy, MultiTaskPolicy):
-        raise InputError(f"{policy} serves several tasks. Choose one with for_task (--task).")
+        choice = for_interface("for_task", "--task")
+        raise InputError(f"{policy} serves several tasks. Choose one with {choice}.")
     if isinstance(policy, Mapping):
         raise InputError(
             f"This call takes one policy, but got a team of {', '.join(map(str, policy))}. "
-            f"{_TEAM_CALLS}"
+            f"{_team_advice()}"
         )
     return policy
+
+
+def _team_advice() -> str:
+    return for_interface(
+        "Use train_team or evaluate_team; or choose one agent, with team[agent] as the policy and "
+        "seat(team, agent) as the task.",
+        "Use train-team, or choose one agent with --agent.",
+    )
 
 
 def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> Env:
@@ -62,30 +68,50 @@ def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> E
     """
     if not policies:
         if env is None:
-            raise InputError("There is no task. Name one with env (--env).")
+            raise InputError(f"There is no task. Name one with {option('env')}.")
         return _for_one_agent(make_env(env, **options))
     task = next((policy.task for policy in policies if policy.task), None)
     if env is None and len(ids := {policy.task.id for policy in policies if policy.task}) > 1:
         tasks = " and ".join(sorted(ids))
         raise InputError(
-            f"These policies are for different tasks, {tasks}. Name one with env (--env)."
+            f"These policies are for different tasks, {tasks}. Name one with {option('env')}."
         )
-    if env is None or (task and isinstance(env, str) and env.lower() == task.id.lower()):
+    if env is None or _names(env, task):
         built = trained_on(task, options)
     else:
         built = make_env(env, **options)
-    _for_one_agent(built)
-    one_short = built.observation_space.size + 1 == policies[0].observation_space.size
-    if one_short and task and TIME_FEATURE in task.wrappers:
-        built = make_env(built, time_feature=True)
+    built = _with_any_time_feature(_for_one_agent(built), task, policies[0].observation_space)
     for policy in policies:
         _check_fit(_fitted(policy, built), built)
     return built
 
 
+def env_for_dataset(dataset: Dataset, env: Any, /, **options: Any) -> Env:
+    """The bare name of the dataset's task also brings its arguments and time limit."""
+    task = next((x for x in (dataset.eval_task, dataset.task) if _names(env, x)), None)
+    built = env_for((), env, **(task.kwargs if task else {}) | options)
+    return _with_any_time_feature(built, dataset.task, dataset.observation_space)
+
+
+def _names(env: Any, task: Task | None) -> bool:
+    return task is not None and isinstance(env, str) and env.lower() == task.id.lower()
+
+
+def _with_any_time_feature(env: Env, task: Task | None, read: Space) -> Env:
+    if task and TIME_FEATURE in task.wrappers and _is_one_short(env.observation_space, read):
+        return make_env(env, time_feature=True)
+    return env
+
+
+def _is_one_short(given: Space, read: Space) -> bool:
+    if isinstance(given, Group) and isinstance(read, Group):
+        given = Group(tuple(part for part in given.parts if part[0] in dict(read.parts)))
+    return given.size + 1 == read.size
+
+
 def _for_one_agent(env: Env) -> Env:
     if isinstance(env, TeamEnv):
-        raise InputError(f"{env} is a task for {', '.join(env.agents)}. {_TEAM_CALLS}")
+        raise InputError(f"{env} is a task for {', '.join(env.agents)}. {_team_advice()}")
     return env
 
 
@@ -95,11 +121,15 @@ def _fitted(policy: Policy, env: Env) -> Policy:
 
 def trained_on(task: Task | None, options: dict[str, Any]) -> Env:
     if task is None:
-        raise InputError("The policy does not say which task it is for. Name one with env (--env).")
+        raise InputError(
+            f"The policy does not say which task it is for. Name one with {option('env')}."
+        )
     if not _PLAIN_TASK.fullmatch(task.id):
         raise InputError(
             f"The policy names the task {task.id!r}, which would import code. If you trust it, "
-            "pass pdjax.make_env(that name) as env."
+            + for_interface(
+                "pass pdjax.make_env(that name) as env.", "build it in Python with pdjax.make_env."
+            )
         )
     if unknown := [name for name in task.wrappers if name != TIME_FEATURE]:
         raise InputError(
@@ -114,10 +144,15 @@ def _check_fit(policy: Policy, env: Env) -> None:
         return
     fix = "Use the task, version and wrappers that it was trained with."
     if policy.task and policy.task.differs_from(env.task):
-        fix = f"It was trained on {policy.task}; leave out env (--env) to use that."
+        fix = f"It was trained on {policy.task}; leave out {option('env')} to use that."
     frames, left = divmod(policy.observation_space.size, env.observation_space.size)
     if frames > 1 and not left:
-        fix += f" If it read stacked frames, load it with frame_stack={frames} (--frame-stack)."
+        fix += f" If it read stacked frames, load it with {option('frame_stack', frames)}."
+    if _is_one_short(env.observation_space, policy.observation_space) and not env.time_feature:
+        timed = for_interface(
+            "make_env(..., time_feature=True)", """--env-kwargs '{"time_feature": true}'"""
+        )
+        fix += f" If its last input is the time that remains, use {timed}."
     raise InputError(f"The policy {found}. {fix}")
 
 

@@ -2,13 +2,16 @@
 
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import jax
 
 from pdjax.core.dataset import Dataset
+from pdjax.envs.base import Env
 from pdjax.errors import InputError
 from pdjax.evaluation import held_out
 from pdjax.formats.datasets.files import load_dataset, names_dataset
-from pdjax.jobs.pairing import env_for, paired
+from pdjax.formats.datasets.specs import task_of
+from pdjax.jobs.pairing import env_for_dataset, paired
 from pdjax.policy.policy import Policy
 
 
@@ -23,14 +26,25 @@ class Sources(NamedTuple):
     @classmethod
     def of(cls, teacher: Any, env: Any, dataset: Any) -> "Sources":
         teachers: tuple[Policy, ...] = ()
+        built: Env | None
         if not names_dataset(teacher):
-            teachers, env = paired(teacher, env)
+            teachers, built = paired(teacher, env)
         elif dataset is not None:
             raise InputError("There are two datasets. Pass one, and a policy as the teacher.")
         else:
-            dataset, env = teacher, None if env is None else env_for((), env)
+            dataset = load_dataset(teacher)
+            built = None if env is None else env_for_dataset(dataset, env)
         if dataset is None:
-            return cls(teachers, env)
-        recorded = load_dataset(dataset).for_task(env) if env else load_dataset(dataset)
-        parts = held_out.split(recorded)
-        return cls(teachers, env, recorded, parts._replace(training=jax.device_put(parts.training)))
+            return cls(teachers, built)
+        recorded = load_dataset(dataset)
+        fitted = recorded.for_task(built) if built else recorded
+        parts = held_out.split(fitted)
+        # The report compares where the steps were recorded with where the student plays.
+        played = task_of(env.spec) if isinstance(env, gym.Env) else built.task if built else None
+        training = jax.device_put(parts.training)
+        return cls(
+            teachers,
+            built,
+            fitted.with_tasks(recorded.task, played),
+            parts._replace(training=training),
+        )

@@ -14,7 +14,7 @@ import pytest
 import pdjax
 from pdjax.cli import main
 from pdjax.evaluation.held_out import split
-from pdjax.evaluation.statistics import share_of_recorded
+from pdjax.evaluation.share_kept import share_of_recorded
 from pdjax.policy.spaces import Box, Discrete
 from support.common import DATA, QUICK
 from support.probes import Corridor, Noise, Poisoned
@@ -184,9 +184,14 @@ def test_with_an_environment_only_a_noise_free_dataset_stands_for_its_teacher(cl
 
 
 def test_a_share_of_recorded_episodes_has_the_width_that_their_count_gives():
-    recorded = 10 + np.tile([-1.0, 1.0], 8)
-    kept, (low, high) = share_of_recorded(np.full(100, 5.0), recorded, np.zeros(100))
-    assert (kept, low, high) == pytest.approx((0.5, 5 / 10.5, 5 / 9.5), abs=0.004)
+    def share(pairs):
+        recorded = 10 + np.tile([-1.0, 1.0], pairs)
+        kept, (low, high), *_ = share_of_recorded(np.full(10_000, 5.0), recorded, np.zeros(10_000))
+        return low, kept, high
+
+    low, kept, high = share(8)  # So few also leave room for a fall that none of them shows.
+    assert low < 5 / 10.5 and kept == 0.5 and high > 5 / 9.5
+    assert share(800) == pytest.approx((5 / 10.05, 0.5, 5 / 9.95), abs=0.001)
 
 
 def test_the_commands_collect_and_distil(tmp_path, capsys, loose_broadcasting):

@@ -13,6 +13,7 @@ from flax import traverse_util
 from numpy.lib import format as npy
 
 from pdjax.core.dataset import FIELDS, Dataset
+from pdjax.core.episode_arrays import FLAGS
 from pdjax.errors import InputError, require_choice
 from pdjax.formats import descriptions
 from pdjax.formats.archives import Archive
@@ -31,13 +32,18 @@ from pdjax.policy.spaces import Group, Space
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**30
 _MAX_DESCRIPTION_BYTES, _MAX_KEY_DEPTH = 2**28, 32
-_OTHER_NAMES = {  # D4RL's and imitation's.
-    "acts": "actions",
-    "next_obs": "next_observations",
-    "obs": "observations",
-    "terminals": "terminations",
-    "timeouts": "truncations",
+_OTHER_NAMES = {  # D4RL's, Gymnasium's, Stable-Baselines' and imitation's.
+    "observations": ("obs", "observation"),
+    "actions": ("acts", "action"),
+    "rewards": ("rews", "reward"),
+    "next_observations": ("next_obs", "next_observation"),
+    "terminations": ("terminals", "terminated"),
+    "truncations": ("timeouts", "truncated"),
+    "teacher_actions": (),
+    "dones": ("done",),
+    "episode_starts": (),
 }
+_FIELD_NAMED = {x: field for field, names in _OTHER_NAMES.items() for x in (field, *names)}
 
 
 def save_dataset(dataset: Dataset, path: PathLike) -> None:
@@ -49,6 +55,8 @@ def save_dataset(dataset: Dataset, path: PathLike) -> None:
         "fields": list(dataset.fields),
         **descriptions.describe_spaces(dataset),
     }
+    if dataset.eval_task is not None:
+        description["eval_task"] = descriptions.describe_task(dataset.eval_task)
     arrays: dict[str, Any] = {
         "/".join(map(str, keys)): array
         for keys, array in traverse_util.flatten_dict(dataset.fields).items()
@@ -78,7 +86,7 @@ def load_dataset(source: Any) -> Dataset:
         raise InputError(f"Expected a dataset or its path, not a {type(source).__name__}.")
     with explaining_failure(source):
         if minari_dataset.is_named_by(str(source)):
-            return minari_dataset.convert(minari_dataset.find(str(source)), MAX_BYTES)
+            return minari_dataset.read(str(source), MAX_BYTES)
         return _read_npz(with_optional_suffix(Path(source).expanduser(), ".npz"))
 
 
@@ -101,6 +109,8 @@ def _read_npz(path: Path) -> Dataset:
         if not any(key.partition("/")[0] == name for key in arrays):
             raise InputError(f"{name} is missing. It holds: {', '.join(list(members)[:20])}.")
     if not description:
+        if (starts := arrays.pop("episode_starts", None)) is not None and starts.ndim == 1:
+            arrays.setdefault("dones", np.append(starts[1:], False))
         dataset = Dataset(**traverse_util.unflatten_dict(arrays, sep="/"))
         require_small_space(dataset.action_space)
         return dataset
@@ -110,13 +120,16 @@ def _read_npz(path: Path) -> Dataset:
         observation_space=seen,
         action_space=descriptions.read_action_space(description["action_space"]),
         task=descriptions.read_task(description["task"]),
+        eval_task=descriptions.read_task(description.get("eval_task")),
     )
 
 
 def _members(archive: Archive) -> dict[str, str]:
     """Each array's member, by the array's key. All may sit in the folder that the actions do."""
     names = [name for name in archive.members if name.lower().endswith(".npy")]
-    actions = (x for x in names if x.rpartition("/")[2][:-4] in ("actions", "acts"))
+    actions = (
+        x for x in names if x.rpartition("/")[2][:-4] in ("actions", *_OTHER_NAMES["actions"])
+    )
     before, slash, _ = min(actions, key=lambda x: x.count("/"), default="").rpartition("/")
     folder = before + slash
     return {name.removeprefix(folder)[:-4]: name for name in names if name.startswith(folder)}
@@ -127,8 +140,7 @@ def _known_arrays(archive: Archive, members: dict[str, str]) -> dict[str, np.nda
     known, size = {}, 0
     for key, member in members.items():
         field, slash, part = key.partition("/")
-        field = _OTHER_NAMES.get(field, field)
-        if field not in FIELDS:
+        if not (field := _FIELD_NAMED.get(field, "")):
             continue
         if (name := field + slash + part) in known:
             raise InputError(f"it holds {name} under two names, one of them {key}. Keep one.")
@@ -138,7 +150,7 @@ def _known_arrays(archive: Archive, members: dict[str, str]) -> dict[str, np.nda
         count, dtype = _header(archive, member, MAX_BYTES)
         if dtype.kind not in "biuf":
             raise InputError(f"{key} is not a plain array of numbers, but of {dtype}.")
-        stays_small = dtype == np.uint8 or field in ("terminations", "truncations")
+        stays_small = dtype == np.uint8 or field in FLAGS
         size += count * (1 if stays_small else 4)
         require_within("bytes as float32", size, MAX_BYTES)
     return {name: _array(archive, member) for name, member in known.items()}
