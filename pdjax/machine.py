@@ -32,16 +32,16 @@ def memory_bytes() -> int:
 
 def _control_groups(controller: str) -> Iterator[Path]:
     """The folders of this process's cgroups and of their parents, whose limits bind it too."""
-    own = {}  # By controller. Version 2 has one group, which names none.
+    own: dict[str, Path] = {}  # By controller. Version 2 has one group, which names none.
     for line in _lines(_PROCESS / "cgroup"):
         _, controllers, path = line.split(":", 2)
         own |= dict.fromkeys(controllers.split(","), Path(path))
     for line in _lines(_PROCESS / "mountinfo"):
         _, _, _, root, mount, *_, kind, _, options = line.split(" ")
         if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
-            path = own.get("" if kind == "cgroup2" else controller, Path(root))
+            group = own.get("" if kind == "cgroup2" else controller, Path(root))
             # A container may mount its own group alone.
-            inside = path.relative_to(root) if path.is_relative_to(root) else Path()
+            inside = group.relative_to(root) if group.is_relative_to(root) else Path()
             yield from (Path(mount, each) for each in (inside, *inside.parents))
 
 

@@ -11,12 +11,13 @@ import optax
 from flax import struct
 
 from pdjax.core.optimizers import OptimizerSetting, check_optimizer
-from pdjax.errors import InputError, require_choice, require_count, require_positive
+from pdjax.errors import InputError, option, require_choice, require_count, require_positive
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, Convolution, FeedForward
 
 MAX_WIDTH, MAX_DEPTH = 4096, 32
 MAX_ENVS, MAX_ROUND_SAMPLES, MAX_SAMPLES = 2**20, 2**24, 2**31 - 1
+MAX_STEPS_PER_ROUND, MAX_BYTES = 2**16, 2**63 - 1
 PLANS = ("auto", "narrow", "wide")
 
 
@@ -26,10 +27,10 @@ def static(default: Any) -> Any:
 
 def require_widths(what: str, widths: Any) -> None:
     if not isinstance(widths, tuple):
-        raise InputError(f"{what} must list widths, as in (64, 64), not {widths!r}.")
-    require_count(f"The number of {what} layers", len(widths), 0, MAX_DEPTH)
+        raise InputError(f"{option(what)} must list widths, as in (64, 64), not {widths!r}.")
+    require_count(f"The number of {option(what)} layers", len(widths), 0, MAX_DEPTH)
     for width in widths:
-        require_count(f"A {what} width", width, most=MAX_WIDTH)
+        require_count(f"A {option(what)} width", width, most=MAX_WIDTH)
 
 
 def hashable(value: Any) -> Any:
@@ -149,9 +150,9 @@ class Config(Settings):
             raise InputError(f"network must be a flax.linen module, not {self.network!r}.")
         require_choice("plan", self.plan, PLANS)
         require_count("num_envs", self.num_envs, most=MAX_ENVS)
-        require_count("steps_per_round", self.steps_per_round, most=65_536)
+        require_count("steps_per_round", self.steps_per_round, most=MAX_STEPS_PER_ROUND)
         require_count("batch_size", self.batch_size, most=MAX_ROUND_SAMPLES)
-        require_count("store_bytes", self.store_bytes, most=2**63 - 1)
+        require_count("store_bytes", self.store_bytes, most=MAX_BYTES)
         require_count("Samples per round", self.samples_per_round, most=MAX_ROUND_SAMPLES)
         require_count("max_samples", self.max_samples, least=self.samples_per_round)
         if self.patience is not None:

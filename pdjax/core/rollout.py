@@ -10,7 +10,9 @@ from jax import Array
 from pdjax.core.sensors import empty_delay_line, sense
 from pdjax.core.sharding import shard_rows
 from pdjax.envs.base import Env, EnvState, Step
+from pdjax.envs.callbacks import guarding, is_tracing
 from pdjax.envs.masks import in_any_run, only, select
+from pdjax.envs.registry import make_env
 from pdjax.envs.team_env import TeamEnv
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -48,6 +50,12 @@ class RolloutState(NamedTuple):
 
         cutoffs = jax.vmap(cutoff)(keys) if staggered else None
         return cls(env.unstarted(keys), memory, jnp.ones(len(keys), bool), cutoffs)
+
+    def rejoined(self, env: Env) -> Self:
+        """An episode is over if its simulator has played others since, as in a validation."""
+        if not env.one_at_a_time:
+            return self
+        return self._replace(ended=self.ended | env.interrupted(self.env))
 
     def in_whole_episodes(self, done: Array) -> Array:
         """Which of the time-major steps from here belong to episodes that have no cutoff."""
@@ -120,19 +128,38 @@ def unroll(
         later = RolloutState(after, memory, step.done, cutoff)
         return later, Trajectory(before.obs, action, step, extras)
 
-    return jax.lax.scan(one_step, state, jax.random.split(key, steps))
+    return jax.lax.scan(one_step, state.rejoined(env), jax.random.split(key, steps))
 
 
 def rollout(
     key: Array,
     policy: Policy | Team,
-    env: Env,
+    env: Any,
     *,
     steps: int,
     num_envs: int,
     deterministic: bool = True,
 ) -> Trajectory:
-    """Run `policy` from fresh starts in `num_envs` environments, resetting those that end."""
+    """Run `policy` from fresh starts in `num_envs` environments, resetting those that end.
+
+    A single simulator takes the steps of each environment in turn.
+    """
+    env = env if isinstance(env, Env) else make_env(env)
+    if is_tracing() or not env.on_the_host:
+        return _rollout(key, policy, env, steps, num_envs, deterministic)
+    with guarding([env]):
+        trajectory: Trajectory = _compiled_rollout(key, policy, env, steps, num_envs, deterministic)
+        return jax.block_until_ready(trajectory)
+
+
+def _rollout(
+    key: Array, policy: Policy | Team, env: Env, steps: int, num_envs: int, deterministic: bool
+) -> Trajectory:
+    if env.one_at_a_time and num_envs > 1:
+        keys = jax.random.split(key, num_envs)
+        each = jax.lax.map(lambda key: _rollout(key, policy, env, steps, 1, deterministic), keys)
+        joined: Trajectory = jax.tree.map(lambda x: x[:, :, 0].swapaxes(0, 1), each)
+        return joined
     start_key, act_key = jax.random.split(key)
     actor = policy_actor(policy, num_envs, deterministic)
     state = RolloutState.before_start(
@@ -141,6 +168,9 @@ def rollout(
     state, trajectory = unroll(act_key, actor, env, state, steps)
     env.release(state.env)
     return trajectory
+
+
+_compiled_rollout = jax.jit(_rollout, static_argnums=(3, 4, 5))
 
 
 def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Array) -> Episodes:

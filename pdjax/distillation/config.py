@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from pdjax.core.config import MAX_SAMPLES, MAX_WIDTH, Config, static
+from pdjax.core.config import MAX_BYTES, MAX_SAMPLES, MAX_WIDTH, Config, static
 from pdjax.errors import (
     InputError,
+    option,
     require_between,
     require_choice,
     require_count,
@@ -60,6 +61,10 @@ class SupervisedConfig(Config):
 
     accelerator_envs: ClassVar[int | None] = 1024
 
+    def __post_init__(self) -> None:
+        if self.given_fields().keys() & {"capacity", "store_bytes"} == {"capacity"}:
+            vars(self)["store_bytes"] = MAX_BYTES
+
     @property
     def sensors(self) -> Sensors:
         noise = self.observation_noise
@@ -105,7 +110,9 @@ class SupervisedConfig(Config):
         if self.memory is not None:
             require_choice("memory", self.memory, GATES)
             if self.network is not None:
-                raise InputError("memory goes with the built-in network. Leave out network.")
+                raise InputError(
+                    f"{option('memory')} goes with the built-in network. Leave out network."
+                )
             require_count("sequence_length", self.sequence_length, 2, self.steps_per_round)
         if self.varying_std is not None:
             require_flag("varying_std", self.varying_std)
@@ -134,7 +141,9 @@ class MultiTaskConfig(SupervisedConfig):
         require_count("The number of hidden layers for tasks to share", len(self.hidden))
         for name in ("network", "convolutions", "memory"):
             if getattr(self, name):
-                raise InputError(f"A student of several tasks cannot have {name}. Leave it out.")
+                raise InputError(
+                    f"A student of several tasks cannot have {option(name)}. Leave it out."
+                )
 
 
 class GuidedConfig(OnPolicyConfig):
@@ -211,4 +220,4 @@ class BPDConfig(DeterministicConfig):
         require_between("final_pace", self.final_pace, most=1)
         for name in ("network", "convolutions", "random_samples", "patience"):
             if getattr(self, name):
-                raise InputError(f"bpd has no use for {name}. Leave it out.")
+                raise InputError(f"bpd has no use for {option(name)}. Leave it out.")

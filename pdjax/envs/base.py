@@ -4,6 +4,7 @@ import abc
 import copy
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Self
 
@@ -12,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pdjax.envs.callbacks import Guard, is_tracing
 from pdjax.envs.masks import finite_rows, in_any_run, only, select
 from pdjax.errors import InputError, require_count
 from pdjax.policy.spaces import ActionSpace, Box, Group, Observation, Space
 from pdjax.policy.task import TIME_FEATURE, Task
 
+FALLBACK_EPISODE_STEPS = 30_000
 _TIMED_PART = "observation"
 
 
@@ -62,8 +65,8 @@ def _strongly_typed(tree: Any) -> Any:
 class Env(abc.ABC):
     """A batch of episodes of one task. Its methods run under `jit` and `scan`.
 
-    An engine supplies `_start` and `_advance`. An environment is a pytree without leaves,
-    so it can be passed into compiled functions.
+    An engine supplies `_start` and `_advance`. An environment is a pytree, usually without
+    leaves, so it can be passed into compiled functions.
     """
 
     name: str
@@ -78,13 +81,23 @@ class Env(abc.ABC):
     steps_are_slow = False  # Whether one costs about as much as a gradient update.
     on_the_host = False  # Whether its steps are callbacks.
     pure = True  # Whether an `EnvState` is all of its state, so it can be batched and saved.
+    one_at_a_time = False  # Whether it has a single simulator, so that jobs use batches of one.
+    resource: Hashable = None  # That simulator's identity, which another environment may share.
+    truncates_itself = False  # Whether the engine's flags end episodes, whatever limit it states.
+    wrappers: tuple[
+        str, ...
+    ] = ()  # The classes that it is built of, if they are the user's choice.
     step_bytes = 0  # The memory that a step of one episode works in, beyond its state.
     frames_per_second = 30.0
     time_feature = False
     reward_delay = 1
+    _fingerprint: Hashable = None  # Of what it did when it was last `refreshed`.
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_static(cls)
+        if hasattr(cls, "tree_flatten"):
+            jax.tree_util.register_pytree_node_class(cls)
+        else:
+            jax.tree_util.register_static(cls)
 
     @abc.abstractmethod
     def _start(self, keys: Array) -> tuple[Any, Observation]:
@@ -107,6 +120,9 @@ class Env(abc.ABC):
         """Start one episode per key."""
         with jax.default_matmul_precision("highest"):
             inner, obs = self._start(keys)
+        return self._started(inner, obs, keys)
+
+    def _started(self, inner: Any, obs: Observation, keys: Array) -> EnvState:
         time = jnp.zeros(len(keys), jnp.int32)
         owed = jnp.zeros(len(keys), jnp.float32) if self.reward_delay > 1 else None
         return EnvState(self._observe(obs, time), _strongly_typed(inner), keys, time, owed)
@@ -124,11 +140,12 @@ class Env(abc.ABC):
         time = state.time + 1
         obs = self._observe(outcome.obs, time)
         faulty = ~(usable & finite_rows((state.obs, obs, outcome.reward)))
+        limit = max(self.max_episode_steps, self.truncates_itself * FALLBACK_EPISODE_STEPS)
         step = Step(
             final_obs=obs,
             reward=jax.tree.map(lambda x: x.astype(jnp.float32), only(~faulty, outcome.reward)),
             terminated=outcome.terminated.astype(bool) & ~faulty,
-            truncated=(time >= self.max_episode_steps) | outcome.truncated | faulty | cut,
+            truncated=(time >= limit) | outcome.truncated | faulty | cut,
             faulty=faulty,
         )
         owed = state.owed
@@ -157,6 +174,8 @@ class Env(abc.ABC):
             owed = None if state.owed is None else jnp.where(mask, 0, state.owed)
             return EnvState(obs, _strongly_typed(inner), keys, time, owed)
 
+        if not is_tracing() and not isinstance(mask, jax.core.Tracer):  # `cond` would compile.
+            return restart(state) if mask.any() else state
         restarted: EnvState = jax.lax.cond(in_any_run(mask), restart, lambda state: state, state)
         return restarted
 
@@ -166,6 +185,22 @@ class Env(abc.ABC):
 
     def release(self, state: EnvState) -> None:  # noqa: B027
         """Say that a batch will not be stepped again. Only host environments hold anything."""
+
+    def interrupted(self, state: EnvState) -> Array | bool:
+        """Whether another batch has taken its only simulator, so that this one must restart."""
+        return False
+
+    def guard_with(self, guard: Guard | None) -> None:  # noqa: B027
+        """Have its host code run under this guard."""
+
+    def prepare_comparison(self) -> bool:
+        """Before episodes that will be compared with others. Whether it has statistics that drift,
+        which each episode's first player then moves, and the others meet as that one did."""
+        return False
+
+    def probe(self) -> dict[str, list[float]]:
+        """Numbers, by name, that would be the same for this task in another process."""
+        return {}
 
     @property
     def exact(self) -> "Env":
@@ -226,12 +261,32 @@ class Env(abc.ABC):
         """With its task, engine and wrappers, all that decides what it does. None if unknown."""
         return None
 
+    def refreshed(self) -> Self:
+        """A user's task as it is now. It shares compiled code only with those that do the same."""
+        if self.cache_key is not None or not self.pure:
+            return self
+        fresh = copy.copy(self)
+        fresh._fingerprint = fresh._take_fingerprint()
+        return self if fresh._fingerprint is None else fresh
+
+    def _take_fingerprint(self) -> Hashable:
+        """A digest of its program, constants included. None if that calls host code."""
+
+        def run(keys: Array) -> Any:
+            return self.step(self.reset(keys), self.action_space.sample(keys[0], keys.shape))
+
+        keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), self.episode_batch))
+        program = jax.jit(run).lower(keys).as_text()
+        return None if "callback" in program else hashlib.sha256(program.encode()).digest()
+
     def _identity(self) -> Any:
         """Equal environments share their compiled code."""
-        if self.cache_key is None:
+        if self.cache_key is None and self._fingerprint is None:
             return id(self)
         sizes = self.max_episode_steps, self.episode_batch, self.reward_delay
-        return type(self), self.task, self.engine, self.time_feature, sizes, self.cache_key
+        names = type(self), self.name, self.task, self.engine, self.time_feature
+        spaces = self.observation_space, self.action_space
+        return names, sizes, spaces, self.cache_key, self._fingerprint
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Env) and self._identity() == other._identity()

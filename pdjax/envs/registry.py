@@ -4,25 +4,19 @@ import sys
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from pdjax.envs.adapters import gymnasium_tasks
-from pdjax.envs.adapters.gymnasium import HostEnv, copies_of
+from pdjax.envs.adapters.gymnasium import HostEnv
 from pdjax.envs.base import Env
 from pdjax.envs.mujoco.env import MujocoEnv
-from pdjax.envs.mujoco.tasks import RULES
+from pdjax.envs.mujoco.tasks import rules_for
 from pdjax.envs.small_tasks import small_task
-from pdjax.errors import InputError, require_choice, require_count
+from pdjax.envs.stock import Origin
+from pdjax.errors import InputError, for_interface, option, require_choice, require_count
 from pdjax.policy.task import Task
 
 LIBRARIES = ("brax", "gymnasium", "gymnax", "pdjax", "playground")
-_CLASSIC_CONTROL = (
-    "Acrobot-v1",
-    "CartPole-v0",
-    "CartPole-v1",
-    "MountainCar-v0",
-    "MountainCarContinuous-v0",
-    "Pendulum-v1",
-)
 
 
 def make_env(
@@ -40,6 +34,7 @@ def make_env(
         env: A Gymnasium id; a name after "gymnax:", "brax:", "playground:", "gymnasium:" or
             "pdjax:"; an environment of one of those libraries (for gymnax, also `(env, params)`,
             and for Playground `(env, randomizer)`); or a function that builds a Gymnasium one.
+            A Gymnasium object is stepped itself, one episode at a time, and is left open.
         engine: For a Gymnasium id: "gymnax", "mujoco", "mjx" or "gymnasium" (on the host).
         time_feature: Append the share of the episode that remains to each observation.
         reward_delay: Save rewards up, and pay them every so many steps and at the end.
@@ -48,74 +43,106 @@ def make_env(
     if isinstance(env, str):
         built = _from_name(env, engine, kwargs)
     elif engine or kwargs:
-        raise InputError("engine and keyword arguments go with a task's name, not with an object.")
+        given = option("engine") if engine else for_interface("A keyword argument", "--env-kwargs")
+        raise InputError(f"{given} goes with a task's name, not with an object.")
     else:
         built = _from_object(env)
     if reward_delay is not None:
         built = built.with_reward_delay(reward_delay)
-    return built.with_time_feature() if time_feature and not built.time_feature else built
+    if time_feature and not built.time_feature:
+        built = built.with_time_feature()
+    return built.refreshed()
 
 
 def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> Env:
     if "max_episode_steps" in kwargs:
         require_count("max_episode_steps", kwargs["max_episode_steps"])
     library, separator, name = full_name.partition(":")
-    if separator:
-        library = library.lower()
-        full_name = f"{library}:{name}"
-        require_choice("library", library, LIBRARIES)
-        if engine not in (None, library):
-            raise InputError(f"{full_name} already names its engine; leave out engine={engine!r}.")
-    env: Env
-    if separator and library == "gymnax":
-        from pdjax.envs.adapters.gymnax import GymnaxEnv
-
-        env = GymnaxEnv.named(name, **kwargs)
-    elif separator and library == "brax":
-        from pdjax.envs.adapters.brax import BraxEnv
-
-        env = BraxEnv.named(name, **kwargs)
-    elif separator and library == "playground":
-        from pdjax.envs.adapters.playground import PlaygroundEnv
-
-        env = PlaygroundEnv.named(name, **kwargs)
-    elif separator and library == "pdjax":
-        env = small_task(name, **kwargs)
-    else:
-        env = _gymnasium_task(name or full_name, "gymnasium" if separator else engine, kwargs)
-        full_name = full_name if ":" in name else env.name
-    env.task = Task.of(full_name, kwargs)
-    # A model file may change between two calls, and a host environment holds simulators.
-    env.cache_key = () if env.task and "xml_file" not in kwargs and env.pure else None
+    if not separator:
+        return _gymnasium_task(full_name, engine, kwargs)
+    library = library.lower()
+    require_choice("library", library, LIBRARIES)
+    if engine not in (None, library):
+        raise InputError(
+            f"{library}:{name} already names its engine; leave out {option('engine', engine)}."
+        )
+    if library == "gymnasium":
+        return _gymnasium_task(name, library, kwargs)
+    env, origin = _library_task(library, name, kwargs)
+    env.task = None if origin is Origin.REPLACED else Task.of(f"{library}:{name}", kwargs)
+    env.cache_key = () if env.task and origin is Origin.STOCK else None
     return env
+
+
+def _library_task(library: str, name: str, kwargs: dict[str, Any]) -> tuple[Env, Origin]:
+    adapter: Any
+    if library == "pdjax":
+        return small_task(name, **kwargs), Origin.STOCK
+    if library == "gymnax":
+        from pdjax.envs.adapters.gymnax import GymnaxEnv as adapter
+    elif library == "brax":
+        from pdjax.envs.adapters.brax import BraxEnv as adapter
+    else:
+        from pdjax.envs.adapters.playground import PlaygroundEnv as adapter
+    env = adapter.named(name, **kwargs)
+    return env, env.origin(name)
 
 
 def _gymnasium_task(name: str, engine: str | None, kwargs: dict[str, Any]) -> Env:
     spec = gymnasium_tasks.find_spec(name)
-    engines = ["gymnasium"]  # The first is the default.
-    if spec.id in _CLASSIC_CONTROL:
-        engines = ["gymnax", *engines]
-    elif spec.name in RULES and spec.version in (4, 5) and spec.namespace is None:
-        engines = ["mujoco", "mjx", *engines]  # Sooner than wide MJX, even beside a GPU.
+    fast = [] if engine == "gymnasium" else _fast_engines(spec, kwargs)
+    engines = [*fast, "gymnasium"]  # The first is the default.
+    if engine in ("gymnax", "mujoco", "mjx") and not fast:
+        raise InputError(
+            f"{spec.id} is not a task that the {engine} engine was checked against, as it is "
+            f"registered here. Leave out {option('engine')}."
+        )
     engine = engine or engines[0]
     require_choice(f"engine for {spec.id}:", engine, engines)
+    env: Env
     if engine == "gymnax":
         from pdjax.envs.adapters.classic_control import ClassicControlEnv
 
-        return ClassicControlEnv(spec, kwargs)
-    return HostEnv.named(spec, kwargs) if engine == "gymnasium" else MujocoEnv(spec, kwargs, engine)
+        env = ClassicControlEnv(spec, kwargs)
+    else:
+        env = (
+            HostEnv.named(spec, kwargs)
+            if engine == "gymnasium"
+            else MujocoEnv(spec, kwargs, engine)
+        )
+    env.task = gymnasium_tasks.task_of(
+        spec, f"gymnasium:{name}" if ":" in name else spec.id, kwargs
+    )
+    # A model file may change between two calls, and a host environment holds simulators.
+    is_known = env.task and "xml_file" not in env.task.kwargs and gymnasium_tasks.ships(spec)
+    env.cache_key = () if is_known and env.pure else None
+    return env
+
+
+def _fast_engines(spec: EnvSpec, kwargs: dict[str, Any]) -> list[str]:
+    """They go by the class that is built, whatever its id."""
+    cls = gymnasium_tasks.stock_class(spec)
+    if cls is None or not kwargs.get("max_episode_steps", spec.max_episode_steps):
+        return []
+    if cls.__module__.startswith("gymnasium.envs.classic_control."):
+        from pdjax.envs.adapters.classic_control import has_twin
+
+        return ["gymnax"] if has_twin(cls) else []
+    return ["mujoco", "mjx"] if rules_for(cls) else []  # Sooner than wide MJX, even beside a GPU.
 
 
 def _from_object(env: Any) -> Env:
     if isinstance(env, Env):
         return env
     if isinstance(env, gym.Env):
-        return HostEnv(copies_of(env))
+        return HostEnv(env)
     first, *params = env if isinstance(env, tuple) and len(env) == 2 else (env,)
     if hasattr(first, "step_env"):
         from pdjax.envs.adapters.gymnax import GymnaxEnv
 
-        return GymnaxEnv(first, params[0] if params else first.default_params)
+        return GymnaxEnv(
+            first, params[0] if params else first.default_params, truncates_itself=True
+        )
     if "brax.envs" in sys.modules and isinstance(env, sys.modules["brax.envs"].Env):
         from pdjax.envs.adapters.brax import BraxEnv
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pdjax.envs.base import Env
-from pdjax.errors import InputError, require_choice
+from pdjax.errors import InputError, option, require_choice
 from pdjax.policy.spaces import ActionSpace, Group, Space
 from pdjax.policy.task import Task
 
@@ -40,7 +40,7 @@ class TeamEnv(Env):
         return AgentSpaces(self.observation_space[agent], self.action_space[agent], self.task)
 
     def with_reward_delay(self, steps: int) -> NoReturn:
-        raise InputError(f"{self} is a team task, which takes no reward_delay. Leave it out.")
+        raise InputError(f"{self} is a team task, so leave {option('reward_delay')} out.")
 
 
 def mean_over_agents(values: Any) -> Array:

@@ -11,7 +11,7 @@ from pdjax.core.dataset import Dataset
 from pdjax.core.rollout import Actor, RolloutState, Trajectory, policy_actor, unroll
 from pdjax.core.seeds import Stream, stream_key
 from pdjax.envs.base import Env
-from pdjax.errors import InputError, TrainingError, require_between, require_count
+from pdjax.errors import InputError, TrainingError, option, require_between, require_count
 from pdjax.evaluation.episodes import episode_keys
 from pdjax.formats.datasets.files import MAX_BYTES
 from pdjax.jobs.pairing import PolicyLike, paired
@@ -42,9 +42,12 @@ def collect(
     require_between("noise", noise, most=10 if isinstance(env.action_space, Box) else 1)
     most = MAX_BYTES // (8 * (env.observation_space.size + env.action_space.size + 1))
     if samples > most:
-        raise InputError(f"A dataset of {env} holds at most {most:,} steps. Lower samples.")
+        raise InputError(
+            f"A dataset of {env} holds at most {most:,} steps. Lower {option('samples')}."
+        )
     # Few enough that finishing their last episodes does not take longer than the rest.
-    count = int(np.clip(samples // env.max_episode_steps, 1, _MOST_ENVS))
+    most_envs = 1 if env.one_at_a_time else _MOST_ENVS
+    count = int(np.clip(samples // env.max_episode_steps, 1, most_envs))
     with contextlib.closing(env.exact) as exact:
         played = _play(exact, players[0], noise, count, -(-samples // count), seed)
     obs, action, step, label = played

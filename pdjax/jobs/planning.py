@@ -6,16 +6,25 @@ accelerator pays for each step in sequence, so the wide plan takes thousands at 
 
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import optax
 
-from pdjax.core.config import MAX_ENVS, MAX_ROUND_SAMPLES, MAX_SAMPLES, Config, Settings, hashable
+from pdjax.core.config import (
+    MAX_ENVS,
+    MAX_ROUND_SAMPLES,
+    MAX_SAMPLES,
+    MAX_STEPS_PER_ROUND,
+    Config,
+    Settings,
+    hashable,
+)
 from pdjax.core.store import Store, row_bytes
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.base import Env
-from pdjax.errors import InputError, require_count
+from pdjax.errors import InputError, option, require_count
 from pdjax.runtime import devices, memory
 from pdjax.runtime.context import Runtime
 from pdjax.runtime.job import Recipe
@@ -52,28 +61,51 @@ def planned[ConfigT: Config](
 
     `envs` are those that it trains in. `narrow` holds the job's own defaults for that plan.
     """
+    _require_apart(envs)
     given = _given(base, options)
     planner = _Planner(base, given, _saved(runtime, base, given), envs, narrow or {})
     config, asked = planner.config(), given.get("num_envs")
     with runtime.compiler.building():
-        recipe_for(config)()  # Refuses what the algorithm cannot do.
-        first = need = _Need.of(config, recipe_for(config), envs)
+        recipe_for(_folded(config, envs))()  # Refuses what the algorithm cannot do.
+        first = need = _Need.of(config, recipe_for, envs)
         while need.total > memory.usable_bytes():
             need.check_store(config, "capacity" in given)
             width = config.num_envs
             config = planner.config(_power_of_two(width * memory.usable_bytes() // need.total))
             if config.num_envs == width or not envs:
-                fix = "Lower steps_per_round, batch_size, capacity or the networks' sizes."
-                raise memory.no_room(f"Even with num_envs={width}, a run needs", need.total, fix)
-            need = _Need.of(config, recipe_for(config), envs)
+                sizes = ", ".join(map(option, ("steps_per_round", "batch_size", "capacity")))
+                fix = f"Lower {sizes} or the networks' sizes."
+                what = f"Even with {option('num_envs', width)}, a run needs"
+                raise memory.no_room(what, need.total, fix)
+            need = _Need.of(config, recipe_for, envs)
     if asked is not None and config.num_envs < asked:
-        fix = f"Lower num_envs to {config.num_envs} or less."
+        wanted = option("num_envs", asked)
+        fix = f"Lower {option('num_envs')} to {config.num_envs} or less."
         if need is first or asked > MAX_ENVS:
-            raise InputError(f"num_envs={asked} is more than can run at once here. {fix}")
-        raise memory.no_room(f"num_envs={asked} needs", first.total, fix)
+            raise InputError(f"{wanted} is more than can run at once here. {fix}")
+        raise memory.no_room(f"{wanted} needs", first.total, fix)
     if any(store.capacity > MAX_SAMPLES for store in need.stores):
-        raise InputError(f"A store holds at most {MAX_SAMPLES:,} samples. Lower capacity.")
-    return _recorded(runtime, base, config, given)
+        raise InputError(
+            f"A store holds at most {MAX_SAMPLES:,} samples. Lower {option('capacity')}."
+        )
+    return _folded(_recorded(runtime, base, config, given), envs)
+
+
+def _folded[ConfigT: Config](config: ConfigT, envs: Sequence[Env]) -> ConfigT:
+    """A single simulator takes all of a round's steps, one after another."""
+    if not any(env.one_at_a_time for env in envs):
+        return config
+    steps = min(config.samples_per_round, MAX_STEPS_PER_ROUND)
+    return config.with_options(num_envs=1, steps_per_round=steps)
+
+
+def _require_apart(envs: Sequence[Env]) -> None:
+    for one, other in itertools.combinations(envs, 2):
+        if one.resource is not None and one.resource == other.resource:
+            raise InputError(
+                f"{one} and {other} share state, so they cannot be trained in side by side. Give "
+                "each task an environment of its own."
+            )
 
 
 def narrow_defaults(
@@ -86,8 +118,7 @@ def narrow_defaults(
         shorter = _FEWER_STEPS
     else:
         shorter = _FEWER_UPDATES if options.get("memory", base.memory) else {}
-    usual = SupervisedConfig()  # A user's own class keeps the defaults that it declares.
-    return {name: x for name, x in shorter.items() if getattr(base, name) == getattr(usual, name)}
+    return {name: x for name, x in shorter.items() if name not in _declared(base)}
 
 
 def round_bytes(config: Config, envs: Sequence[Env]) -> int:
@@ -106,8 +137,8 @@ class _Need(NamedTuple):
     others: int  # Bytes.
 
     @classmethod
-    def of(cls, config: Config, recipe: Recipe, envs: Sequence[Env]) -> "_Need":
-        shapes = state_shapes(recipe)
+    def of(cls, config: Any, recipe_for: Callable[[Any], Recipe], envs: Sequence[Env]) -> "_Need":
+        shapes = state_shapes(recipe_for(_folded(config, envs)))
         stores = parts_of(shapes, Store)
         rest = memory.tree_bytes(shapes) - memory.tree_bytes(stores)
         # Stores are updated in place. The rest is copied by a chunk, and again by each step.
@@ -124,7 +155,8 @@ class _Need(NamedTuple):
         row = sum(row_bytes(store.rows) for store in self.stores)
         if (fitting := (memory.usable_bytes() - self.others) // row) >= config.samples_per_round:
             what = f"A store of {self.stores[0].capacity:,} samples needs"
-            raise memory.no_room(what, self.total, f"Set capacity to {fitting:,} or less.")
+            fix = f"Set {option('capacity')} to {fitting:,} or less."
+            raise memory.no_room(what, self.total, fix)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,9 +188,11 @@ class _Planner:
     def _wide_width(self, config: Config, asked: int | None, most_envs: int) -> int | None:
         """Or None, for the narrow plan."""
         plan, usual = self.saved.get("plan", config.plan), config.accelerator_envs
-        if plan == "narrow" or not self.envs or usual is None:
+        is_single = any(env.one_at_a_time for env in self.envs)
+        if plan == "narrow" or not self.envs or usual is None or is_single:
             if plan == "wide":
-                raise InputError("This job has no wide plan. Leave plan out.")
+                whose = "A single simulator" if is_single else "This job"
+                raise InputError(f"{whose} has no wide plan. Leave {option('plan')} out.")
             return None
         if plan == "wide":
             return asked or min(usual, most_envs)
@@ -185,7 +219,7 @@ class _Planner:
         return sizes | config.replace(**sizes).wide_options(self._episode_steps)
 
     def _store(self) -> dict[str, Any]:
-        if "capacity" in self.given:
+        if "capacity" in self.given or "capacity" in _declared(self.base):
             return {"store_bytes": _UNLIMITED}
         if devices.on_an_accelerator() and not self.saved:
             share = _STORE_SHARE / max(len(self.envs), 1)
@@ -202,7 +236,9 @@ def _given(base: Settings, options: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(given.get("optimizer"), optax.GradientTransformation):
         usual = getattr(type(base), "learning_rate", None)
         if "learning_rate" in options or given.get("learning_rate", usual) != usual:
-            raise InputError("An optax optimizer has its own rate. Leave learning_rate out.")
+            raise InputError(
+                f"An optax optimizer has its own rate. Leave {option('learning_rate')} out."
+            )
     return {k: x for k, x in given.items() if (k, x) not in (("plan", "auto"), ("capacity", None))}
 
 
@@ -221,8 +257,7 @@ def _recorded[SettingsT: Settings](
     runtime: Runtime, base: Settings, config: SettingsT, given: Mapping[str, Any]
 ) -> SettingsT:
     """Note what pdjax chose. The defaults in a user's own class are the user's choice."""
-    own = (cls for cls in type(base).__mro__ if not cls.__module__.startswith("pdjax."))
-    declared = {name for cls in own for name in inspect.get_annotations(cls)}
+    declared = _declared(base)
     runtime.defaults.append(
         {
             name: x
@@ -233,6 +268,12 @@ def _recorded[SettingsT: Settings](
         }
     )
     return config
+
+
+def _declared(base: Settings) -> set[str]:
+    """The fields that a user's own class gives defaults for."""
+    own = (cls for cls in type(base).__mro__ if not cls.__module__.startswith("pdjax."))
+    return {name for cls in own for name in inspect.get_annotations(cls)}
 
 
 def _power_of_two(most: int) -> int:

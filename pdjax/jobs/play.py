@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from PIL import Image, ImageDraw
 
 from pdjax.core.rollout import policy_actor
 from pdjax.core.seeds import Stream, stream_key
-from pdjax.envs.base import Env
+from pdjax.envs.base import Env, EnvState, Step
+from pdjax.envs.mujoco_drawing import offscreen_opengl
 from pdjax.envs.team_env import mean_over_agents
 from pdjax.errors import require_choice, require_count
 from pdjax.evaluation.episodes import episode_keys
@@ -23,9 +25,12 @@ from pdjax.formats.files import PathLike, check_writable, replacing
 from pdjax.formats.loading import load
 from pdjax.jobs.multi_agent.pairing import paired_team
 from pdjax.jobs.pairing import PolicyLike, paired
+from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.team import Team
+from pdjax.runtime.compiler import Compiler
 
+Shot = tuple[np.ndarray, float]  # A picture, and the return so far.
 _EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"  # H.264 needs them.
 _OWN_PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
 _ENCODINGS: dict[str, dict[str, Any]] = {
@@ -48,36 +53,33 @@ def play(
     Filming stops after `steps`.
     """
     require_count("steps", steps)
-    extension = check_writable(out).suffix.lower()
-    require_choice("video extension", extension, _ENCODINGS)
+    require_choice("video extension", check_writable(out).suffix.lower(), _ENCODINGS)
     captioned = isinstance(policies, Mapping) and not isinstance(policies, Team)
     named: dict[str, Any] = dict(policies) if captioned else {"policy": policies}  # type: ignore[arg-type]
     require_count("The number of policies in a video", len(named), most=8)
-    players, env = _players(list(named.values()), env)
-    filmed = env.for_video()
+    with offscreen_opengl():
+        players, env = _players(list(named.values()), env)
+        with contextlib.closing(env), contextlib.closing(env.for_video()) as filmed:
+            return _film(dict(zip(named, players, strict=True)), filmed, out, seed, steps)
+
+
+def _film(
+    players: Mapping[str, Policy | Team], env: Env, out: PathLike, seed: int, steps: int
+) -> dict[str, float]:
     starts = episode_keys(stream_key(seed, Stream.REPORT), jnp.arange(1))
-    episodes = {
-        name: _episode_frames(p, filmed, starts) for name, p in zip(named, players, strict=True)
-    }
-    shown: dict[str, tuple[np.ndarray, float]] = {}
+    episodes = {name: _episode_shots(x, env, starts, steps) for name, x in players.items()}
+    if env.one_at_a_time and len(players) > 1:
+        env.prepare_comparison()
+        episodes = {name: _filmed_ahead(shots) for name, shots in episodes.items()}
+    shown: dict[str, Shot] = {}
 
     def frames() -> Iterator[np.ndarray]:
-        for _ in range(steps + 1):
-            fresh = {
-                name: shot
-                for name, frames_of_one in episodes.items()
-                if (shot := next(frames_of_one, None))
-            }
-            if not fresh:
-                return
+        while fresh := {name: shot for name, x in episodes.items() if (shot := next(x, None))}:
             shown.update(fresh)  # An episode that has ended stays on its last picture.
             yield np.hstack([_captioned(name, *shot) for name, shot in shown.items()])
 
-    try:
-        with replacing(out) as scratch:
-            _encode(frames(), scratch, filmed.frames_per_second, extension)
-    finally:
-        filmed.close()
+    with replacing(out) as scratch:
+        _encode(frames(), scratch, env.frames_per_second, Path(out).suffix.lower())
     return {name: earned for name, (_, earned) in shown.items()}
 
 
@@ -89,21 +91,43 @@ def _players(sources: list[Any], env: Any) -> tuple[Sequence[Policy | Team], Env
     return [team for team, _ in pairs], pairs[0][1]
 
 
-def _episode_frames(
-    policy: Policy | Team, env: Env, starts: jax.Array
-) -> Iterator[tuple[np.ndarray, float]]:
-    """Each picture of one episode, with the return so far."""
-    act, memory = policy_actor(policy, 1)
-    state, earned = jax.jit(env.reset)(starts), 0.0
-    act, advance = jax.jit(act), jax.jit(env.advance)
+def _episode_shots(
+    policy: Policy | Team, env: Env, starts: jax.Array, steps: int
+) -> Iterator[Shot]:
+    compiler, memory, earned = Compiler(), policy_actor(policy, 1).initial_memory, 0.0
+    state = compiler.call(_reset, env, starts)
     yield env.draw(state), earned
-    for time in itertools.count():
-        action, memory, _ = act(jax.random.fold_in(starts[0], 2**30 + time), state.obs, memory)
-        state, step = advance(state, action, np.ones(1, bool))
+    for time in range(steps):
+        key = jax.random.fold_in(starts[0], 2**30 + time)
+        state, memory, step = compiler.call(_step, env, policy, key, state, memory)
         earned += np.asarray(mean_over_agents(step.reward)).item()
         yield env.draw(state), earned
         if step.done:
-            return
+            break
+    env.release(state)
+
+
+@jax.jit
+def _reset(env: Env, starts: jax.Array) -> EnvState:
+    return env.reset(starts)
+
+
+@jax.jit
+def _step(
+    env: Env, policy: Policy | Team, key: jax.Array, state: EnvState, memory: Memory
+) -> tuple[EnvState, Memory, Step]:
+    action, memory, _ = policy_actor(policy, 1).act(key, state.obs, memory)
+    state, step = env.advance(state, action, jnp.ones(1, bool))
+    return state, memory, step
+
+
+def _filmed_ahead(shots: Iterator[Shot]) -> Iterator[Shot]:
+    """A single simulator plays one episode to its end before the next. They wait compressed."""
+    kept = [(zlib.compress(x.tobytes(), 1), x.shape, earned) for x, earned in shots]
+    return (
+        (np.frombuffer(zlib.decompress(data), np.uint8).reshape(shape), earned)
+        for data, shape, earned in kept
+    )
 
 
 def _captioned(name: str, picture: np.ndarray, earned: float) -> np.ndarray:

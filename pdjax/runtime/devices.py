@@ -9,7 +9,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh
 
 from pdjax.core.sharding import AXIS
-from pdjax.errors import InputError, require_count
+from pdjax.errors import InputError, option, require_count
 
 Devices = int | Literal["all"] | Sequence[Any] | None
 
@@ -21,7 +21,7 @@ def mesh_of(devices: Devices) -> Mesh | None:
     if devices == "all":
         chosen = known
     elif not isinstance(devices, Sequence) or isinstance(devices, str):
-        require_count('devices, unless "all" or a list,', devices, most=len(known))
+        require_count(f'{option("devices")}, unless "all" or a list,', devices, most=len(known))
         chosen = known[: int(devices)]
     elif not devices or not all(isinstance(each, jax.Device) for each in devices):
         raise InputError(f"devices must list some of jax.devices(), not {devices!r}.")

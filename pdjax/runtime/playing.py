@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from pdjax.core.rollout import Episodes
-from pdjax.core.seeds import key_data
+from pdjax.core.seeds import Stream, key_data
 from pdjax.evaluation.episodes import Block, Sampling, play_one, play_together
 from pdjax.evaluation.evaluator import Evaluate, Game
 from pdjax.runtime.runs import Runs
@@ -39,7 +39,8 @@ def play(runs: Runs, requests: Mapping[int, tuple[Evaluate, int]]) -> dict[int, 
     alike = defaultdict[Any, list[tuple[int, _Call]]](list)
     for run, (request, seed) in requests.items():
         program = program_of(request)
-        for call in _calls(request, seed):
+        calls_of = _calls_in_turn if request.env.one_at_a_time else _calls
+        for call in calls_of(request, seed):
             alike[program, call.same].append((run, call))
     pieces: dict[int, dict[Piece, Episodes]] = {run: {} for run in requests}
     steps = dict.fromkeys(requests, 0)
@@ -79,6 +80,23 @@ def joined(blocks: Mapping[Piece, Episodes]) -> dict[Game, Episodes]:
     for (game, numbers), episodes in blocks.items():
         parts[game].append([x[: len(numbers)] for x in episodes])
     return {x: Episodes(*map(np.concatenate, zip(*each, strict=True))) for x, each in parts.items()}
+
+
+def _calls_in_turn(request: Evaluate, seed: int) -> list[_Call]:
+    """A single simulator may change as it is played, so players take turns at each episode.
+
+    If its statistics are rewound, the teachers go first and so decide how they move. Otherwise the
+    order is random, so that no change favours a player.
+    """
+    is_compared = len(request.games) > 1 or any(x.stream != Stream.REPORT for x in request.games)
+    rewinds, lots = is_compared and request.env.prepare_comparison(), np.random.default_rng(seed)
+
+    def turn(call: _Call) -> tuple[int, float]:
+        ((game, numbers),) = call.pieces.values()
+        return numbers.start, -game.player if rewinds else lots.random()
+
+    calls = sorted(_calls(request, seed), key=turn)
+    return [call._replace(arguments=call.arguments + call.same, same=()) for call in calls]
 
 
 def _calls(request: Evaluate, seed: int) -> Iterator[_Call]:

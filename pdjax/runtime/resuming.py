@@ -12,17 +12,12 @@ from pdjax.core.seeds import typed_like
 from pdjax.envs.base import Env
 from pdjax.formats.files import PathLike
 from pdjax.runtime import checkpoint_version_1, state_tree
+from pdjax.runtime.answers import answers_of, require_same_answers
 from pdjax.runtime.checkpoints import Checkpoint, CheckpointFolder
 from pdjax.runtime.devices import agreed
 from pdjax.runtime.job import Job
 from pdjax.runtime.learners import is_pure, parts_of, state_shapes
-from pdjax.runtime.settings import (
-    answers_of,
-    as_settings,
-    require_same,
-    require_same_answers,
-    settings_of,
-)
+from pdjax.runtime.settings import as_settings, require_same, settings_of
 from pdjax.runtime.state import Clock, JobState
 
 
@@ -85,7 +80,7 @@ def _identity(jobs: Sequence[Job]) -> dict[str, Any]:
         if (key := tuple(map(id, job.identity))) not in places:
             places[key] = len(settings)
             settings.append(settings_of(job.identity) | as_settings(job.options))
-            answers.append(answers_of(job.identity))
+            answers.append(answers_of(job))
         seeds.append((places[key], int(job.seed)))
     return {"settings": settings, "answers": answers, "seeds": seeds}
 

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import bits_of
 from pdjax.envs.base import Env
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.runtime.compiler import Compiler
 from pdjax.runtime.devices import on_host
 from pdjax.runtime.learners import Learning, copied, host_parts, initial_state, run_chunk
@@ -85,8 +85,8 @@ class SingleRun:
     def _check_shardable(self, arguments: Any) -> None:
         for part in host_parts(arguments) if self._mesh is not None else ():
             if not isinstance(part, Env):
-                raise InputError("The teacher runs on the host, so leave devices out.")
+                raise InputError(f"The teacher runs on the host, so leave {option('devices')} out.")
             raise InputError(
                 f"{part} runs on the host with {part.engine}, so devices cannot share it. Leave "
-                'devices out, or choose a JAX engine such as "mjx".'
+                f"{option('devices')} out, or choose a JAX engine, as in {option('engine', 'mjx')}."
             )

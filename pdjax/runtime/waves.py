@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.machine import core_count
 from pdjax.runtime import devices, memory
 from pdjax.runtime.compiler import Compiler
@@ -63,7 +63,8 @@ def _arrays(recipe: Recipe) -> list[Any]:
 
 def _widths(count: int, needed: int, device_count: int) -> tuple[int, int]:
     """How many runs go in a pack, and how many run at once."""
-    memory.check_room("One run needs", needed, "Lower capacity, num_envs or the networks' sizes.")
+    fix = f"Lower {option('capacity')}, {option('num_envs')} or the networks' sizes."
+    memory.check_room("One run needs", needed, fix)
     fitting = devices.agreed(min(memory.usable_bytes() // needed, _MOST_RUNS))
     each = min(fitting, -(-count // device_count))
     if devices.on_an_accelerator():

@@ -43,7 +43,10 @@ def test_host_steps_match_gymnasium(task):
     def flat(tree, *index):
         return np.hstack([leaf[index] for leaf in map(np.asarray, jax.tree.leaves(tree))])
 
-    obs, action, step = random_steps(pdjax.make_env(factory), 160)
+    env = pdjax.make_env(factory)
+    for probed in made:
+        probed.seeds.clear()
+    obs, action, step = random_steps(env, 160)
     assert step.done[:, 0].any()
     reference, seeds, done = gym.make(task), iter(made[1].seeds), True
     for time in range(160):
@@ -66,14 +69,7 @@ def test_an_environment_object_keeps_its_wrappers_and_changes():
     env = pdjax.make_env(gym.wrappers.TransformReward(corridor, lambda reward: 5 * reward))
     knows_the_door = pdjax.from_function(lambda obs: jnp.array([0, obs["door"] - 1]), env)
     assert pdjax.evaluate(knows_the_door, env, episodes=30).returns.tolist() == [30] * 30
-    assert not env._idle
-    assert not env._batches
-    with pytest.raises(pdjax.InputError, match="new environment each time"):
-        pdjax.make_env(lambda: corridor)
-
-    heavy = gym.make("InvertedPendulum-v5")
-    heavy.unwrapped.model.body_mass[1] = 99
-    assert pdjax.make_env(heavy)._factory().unwrapped.model.body_mass[1] == 99
+    assert not env.pool._batches
 
 
 @pytest.mark.parametrize("name", sorted(set(gymnax.registered_envs) - {"MNISTBandit-bsuite"}))

@@ -51,7 +51,7 @@ def test_a_host_task_with_dict_observations_and_several_choices(tmp_path):
     teacher = pdjax.from_function(lambda obs: jnp.array([0, obs["door"] - 1]), env)
     result = pdjax.distill(teacher, env, progress=False, **QUICK)
     assert (result.kept, result.student.mean, result.engine) == (1, 3, "gymnasium")
-    assert not env._batches
+    assert not env.pool._batches
     pdjax.save(result.policy, tmp_path / "student.safetensors")
     student = pdjax.load(tmp_path / "student.safetensors")
     np.testing.assert_array_equal(student.act({"time": [1.0], "door": 2}), [0, 1])

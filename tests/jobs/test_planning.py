@@ -20,6 +20,7 @@ from pdjax.runtime.context import Runtime
 from pdjax.runtime.learners import state_shapes
 from support.chunks import assert_same
 from support.common import ZOO, needs_zoo
+from support.host_tasks import Slide
 from support.probes import Corridor, Counted, Game, Noise
 
 ENV = Noise(reward=lambda obs, action: -jnp.square(action - obs[:2]).sum())
@@ -68,6 +69,41 @@ def test_a_configs_field_is_kept_even_if_it_is_set_to_its_default(accelerator):
     assert (planned.max_samples, planned.steps_per_round) == (4_000_000, 32)
     assert planned.batch_size == 4096 * 32 // 8  # It was left to the plan.
     assert training(dataclasses.replace(pdjax.SACConfig(), num_envs=512)).config.batch_size == 128
+
+
+@pytest.mark.parametrize("slow", [False, True])
+def test_a_config_takes_the_schedule_of_its_methods_name(slow):
+    env = Noise()
+    env.steps_are_slow = slow
+    named = distilling(env, memory="gru").config
+    assert named.max_samples == (400_000 if slow else 800_000)
+    assert distilling(env, method=pdjax.SupervisedConfig(memory="gru")).config == named
+    assert distilling(env, method=pdjax.SupervisedConfig(), memory="gru").config == named
+
+
+def test_a_given_capacity_is_honoured_above_the_default_limit_on_bytes():
+    class Roomy(pdjax.SupervisedConfig):
+        capacity: int = static(100_000)
+
+    env, config = Noise(size=1000), pdjax.SupervisedConfig(capacity=100_000)  # 400 MB.
+    jobs = [distilling(env, **x) for x in ({"capacity": 100_000}, {"method": config})]
+    jobs += [distilling(env, method=Roomy()), distilling(env)]
+    recipes = [jobs[0].recipe_for(config), *(job.recipe_for(job.config) for job in jobs)]
+    *given, usual = (state_shapes(recipe).store.capacity for recipe in recipes)
+    assert given == [100_000] * 4
+    assert usual < 70_000
+
+
+def test_a_single_simulator_takes_all_of_a_rounds_steps():
+    env = pdjax.make_env(Slide())
+    configs = [distilling(env, **x).config for x in ({}, {"num_envs": 256})]
+    assert [(x.plan, x.num_envs, x.steps_per_round) for x in configs] == [
+        ("narrow", 1, 16 * 128),
+        ("narrow", 1, 256 * 128),
+    ]
+    assert distilling(pdjax.make_env(Slide)).config.num_envs == 16
+    with pytest.raises(pdjax.InputError, match="single simulator has no wide plan"):
+        distilling(env, plan="wide")
 
 
 def test_a_short_wide_run_outlasts_its_schedules():
@@ -161,7 +197,8 @@ def test_players_that_share_a_batch_earn_what_they_do_alone():
     alone = pdjax.compare(result.policy, teachers, ENV, seed=3, episodes=130)
     for role in ("student", "teacher", "random"):
         np.testing.assert_allclose(*(getattr(x, role).returns for x in (result, alone)), rtol=1e-4)
-    assert result.kept > 0.97
+    lead = result.teacher.mean - result.random.mean
+    assert result.student.mean - result.random.mean > 0.97 * lead
 
 
 @pytest.mark.usefixtures("loose_broadcasting")

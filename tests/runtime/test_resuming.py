@@ -1,7 +1,10 @@
 import json
+import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import gymnasium as gym
@@ -15,9 +18,11 @@ import pdjax
 from pdjax.cli import main
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.runtime import checkpoints, loop
+from support import host_tasks
 from support.chunks import assert_same
 from support.common import QUICK
 from support.golden_jobs import ENV, GAME, KNOWING, LESSONS, TEACHER
+from support.host_tasks import Slide
 from support.probes import Corridor, Noise
 
 OPTIONS = QUICK | {"patience": None, "max_samples": 12_800, "updates_per_round": 10, "hidden": (4,)}
@@ -143,20 +148,85 @@ def test_a_finished_checkpoint_never_gives_the_figures_of_another_function_or_ta
 
 
 def test_a_finished_checkpoint_measures_a_registered_task_again(tmp_path, monkeypatch):
-    def returns(scale):
-        def make():
-            return gym.wrappers.TransformReward(Corridor(), lambda reward: scale * reward)
+    def returns(bonus):
+        def make():  # Random steps never come so near the goal, so no probe sees the bonus.
+            return gym.wrappers.TransformReward(Slide(), lambda r: r + bonus * (r > -1e-3))
 
-        spec = gym.envs.registration.EnvSpec("Edited-v0", make, max_episode_steps=20)
-        monkeypatch.setitem(gym.registry, spec.id, spec)
-        env = pdjax.make_env(spec.id)
-        teacher = pdjax.from_function(lambda obs: jnp.array([0, obs["door"] - 1]), env)
-        options = OPTIONS | {"steps_per_round": 4, "max_samples": 256, "optimizer": "adam"}
-        return pdjax.distill(teacher, env, checkpoint=tmp_path, **options).teacher.returns
+        name = host_tasks.register(monkeypatch, "Slide", make)
+        return distill_on_the_host(name, tmp_path).teacher.returns
 
-    first = returns(1)
-    assert first.any()
-    np.testing.assert_allclose(returns(3), 3 * first, rtol=1e-6)
+    assert (returns(0) < 0).all()
+    assert returns(3).max() > 2
+
+
+def distill_on_the_host(env, folder):
+    return pdjax.distill(host_tasks.TEACHER, env, checkpoint=folder, **host_tasks.BRIEF)
+
+
+@pytest.mark.parametrize(
+    "given", [lambda make: make(), lambda make: make], ids=["object", "factory"]
+)
+def test_a_host_task_resumes_only_with_its_settings_and_wrappers(given, tmp_path, chunks):
+    def task(g=0.0, scale=2):
+        return given(lambda: gym.wrappers.TransformReward(Slide(g), lambda r: scale * r))
+
+    first, trained = distill_on_the_host(task(), tmp_path), chunks.count
+    for other, message in [
+        (task(g=0.5), "task had Slide.g=0, but this job's has 0.5"),
+        (task(scale=3), "task gave other steps"),
+        (given(Slide), "wrappers=TransformReward around Slide, but this job has Slide"),
+    ]:
+        with pytest.raises(pdjax.InputError, match=message):
+            distill_on_the_host(other, tmp_path)
+    assert (distill_on_the_host(task(), tmp_path).kept, chunks.count) == (first.kept, trained)
+
+
+def test_a_task_that_ignores_the_seed_resumes_only_with_its_settings(tmp_path, chunks):
+    noisy = host_tasks.slide_like(start=lambda self: np.random.default_rng().uniform(-2, 2))
+    distill_on_the_host(noisy(), tmp_path)
+    trained = chunks.count
+    with pytest.raises(pdjax.InputError, match=r"Slide\.g=0"):
+        distill_on_the_host(noisy(g=0.5), tmp_path)
+    distill_on_the_host(noisy(), tmp_path)
+    assert chunks.count == trained
+
+
+OWN_FUNCTIONS = """
+import sys
+import flax.linen as nn, jax.numpy as jnp, optax, pdjax
+from support.host_tasks import BRIEF, Slide
+
+def job(folder, weight=1, slope=1, rate=0.1, limit=9):
+    return pdjax.distill(
+        pdjax.from_function(lambda obs: -0.1 * jnp.clip(obs, -limit, limit), pdjax.make_env(Slide)),
+        Slide(),
+        checkpoint=folder,
+        **BRIEF | {"max_samples": 256, "diagnose": False, "optimizer": optax.sgd(lambda _: rate)},
+        loss=lambda own, label, *_: weight * jnp.square(own.location - label.action).sum(-1),
+        network=nn.Sequential([lambda x: slope * x, nn.Dense(1)]),
+    )
+
+if __name__ == "__main__":
+    job(sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_the_users_functions_resume_in_a_new_process_and_others_do_not(tmp_path, chunks):
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run(
+        [sys.executable, "-c", OWN_FUNCTIONS, tmp_path], env=os.environ | paths, check=True
+    )
+    exec(OWN_FUNCTIONS, names := {})
+    for change, message in [
+        ({"weight": 2}, "loss was another function"),
+        ({"slope": 2}, "network was another function"),
+        ({"limit": 5}, "teacher was another function"),
+        ({"rate": 0.2}, "optimizer=an optax optimiser"),
+    ]:
+        with pytest.raises(pdjax.InputError, match=message):
+            names["job"](tmp_path, **change)
+    assert (len(names["job"](tmp_path).log), chunks.count) == (1, 0)
 
 
 def test_numpys_numbers_are_the_same_options_as_pythons(stopped):
@@ -312,10 +382,11 @@ def test_a_host_task_resumes_with_fresh_episodes(chunks, tmp_path):
 
 def test_ctrl_c_saves_the_best_policy_without_replacing_a_file(chunks, tmp_path, capfd):
     out, chunks.stop = tmp_path / "student.safetensors", 2
-    out.write_text("earlier")
+    pdjax.save(pdjax.demo_teacher(), out)
+    earlier = out.read_bytes()
     line = ["distill", "--teacher", "demo", "--out", str(out), "--options", json.dumps(OPTIONS)]
     assert main(line) == 130
-    assert out.read_text() == "earlier"
+    assert out.read_bytes() == earlier
     assert pdjax.load(tmp_path / "student.interrupted.safetensors").num_params == 21
     assert "student.interrupted.safetensors" in capfd.readouterr().err
 

@@ -1,7 +1,9 @@
 """brax environments, without brax's own reset wrapper, which repeats one start for ever."""
 
 import contextlib
+import copy
 import io
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -14,6 +16,7 @@ from jax import Array
 from pdjax.envs.adapters.gymnasium_tasks import without_mujoco_log
 from pdjax.envs.base import Env, EnvState, Outcome
 from pdjax.envs.mujoco_drawing import draw_scene
+from pdjax.envs.stock import Origin, origin_of
 from pdjax.errors import InputError, require_choice
 from pdjax.policy.spaces import Box, Observation, observation_space_like
 
@@ -24,27 +27,58 @@ with contextlib.redirect_stdout(io.StringIO()):  # MJX prints when Warp is absen
 _BOOKKEEPING = (training.AutoResetWrapper, training.VmapWrapper, training.EvalWrapper)
 
 
+def _layers(env: Any) -> list[Any]:
+    inner = [x for x in vars(env).values() if isinstance(x, envs.Env)]
+    return [env, *_layers(inner[0])] if inner else [env]
+
+
+def _unbatched(env: Any) -> Any:
+    """Without brax's batching and restarting, wherever they are among the user's wrappers."""
+    if type(env) in _BOOKKEEPING:
+        return _unbatched(env.env)
+    if isinstance(env, (*_BOOKKEEPING, training.DomainRandomizationVmapWrapper)):
+        raise InputError(f"pdjax resets and batches by itself. Leave out {type(env).__name__}.")
+    if not isinstance(env, envs.Wrapper) or (inner := _unbatched(env.env)) is env.env:
+        return env
+    wrapper = copy.copy(env)  # Its methods are pure, and the user's own stays as it is.
+    wrapper.env = inner
+    return wrapper
+
+
 class BraxEnv(Env):
     _renderer: MujocoRenderer | None = None
 
     def __init__(self, env: Any, max_episode_steps: int = 1000, action_repeat: int = 1) -> None:
-        self._repeat = action_repeat
-        while isinstance(env, (*_BOOKKEEPING, training.EpisodeWrapper)):
-            if isinstance(env, training.EpisodeWrapper):
-                self._repeat = env.action_repeat
-                max_episode_steps = -(-env.episode_length // env.action_repeat)
-            env = env.env
-        # Jitted so that the physics, which is slow to trace, is traced once for all its uses.
-        self._env, self._reset, self._step = env, jax.jit(env.reset), jax.jit(env.step)
+        self._source, self._defaults = env, (max_episode_steps, action_repeat)
+        self._adapt()
         self.name = f"brax:{type(env.unwrapped).__name__.lower()}"
         self.engine = f"brax-{env.backend}" if hasattr(env, "backend") else "brax"
-        self.max_episode_steps = max_episode_steps
         self.frames_per_second = 1 / float(getattr(env, "dt", 1 / 30)) / self._repeat
         self._expect_slow_steps_on_a_cpu()
         self.action_space = Box.between(-1, 1, (env.action_size,))
         with jax.default_matmul_precision("highest"):
             example = jax.eval_shape(self._reset, jax.random.key(0))
         self.observation_space = observation_space_like(example.obs)
+
+    def _adapt(self) -> None:
+        env, (self.max_episode_steps, self._repeat) = _unbatched(self._source), self._defaults
+        timers = [x for x in _layers(env) if isinstance(x, training.EpisodeWrapper)]
+        if timers:
+            self.max_episode_steps = min(-(-x.episode_length // x.action_repeat) for x in timers)
+        if timers == [env] and type(env) is training.EpisodeWrapper:
+            env, self._repeat, timers = env.env, env.action_repeat, []
+        self._env, self.truncates_itself = env, bool(timers)
+        # Jitted so that the physics, which is slow to trace, is traced once for all its uses. JAX
+        # would know the bound methods again, even if their object had changed.
+        self._reset = jax.jit(lambda key: env.reset(key))
+        self._step = jax.jit(lambda state, action: env.step(state, action))
+
+    def _take_fingerprint(self) -> Hashable:
+        self._adapt()
+        return super()._take_fingerprint()
+
+    def origin(self, name: str) -> Origin:
+        return origin_of(name, type(self._env.unwrapped), "brax.envs", "_envs")
 
     @classmethod
     def named(cls, name: str, /, max_episode_steps: int = 1000, **kwargs: Any) -> "BraxEnv":
@@ -53,7 +87,9 @@ class BraxEnv(Env):
             with without_mujoco_log():
                 return cls(envs.create(name, **{"episode_length": max_episode_steps, **kwargs}))
         except (TypeError, ValueError) as error:
-            raise InputError(f"brax:{name} cannot be built with {kwargs}: {error}") from None
+            if not kwargs:  # Then the fault is in a registered task's own code.
+                raise
+            raise InputError(f"brax:{name} cannot be built with {kwargs}: {error}") from error
 
     def _start(self, keys: Array) -> tuple[Any, Observation]:
         inner = jax.vmap(self._reset)(keys)
@@ -65,7 +101,9 @@ class BraxEnv(Env):
             return inner, inner.reward
 
         inner, rewards = jax.lax.scan(repeat, state.inner, length=self._repeat)
-        return Outcome(inner, inner.obs, rewards.sum(0), jnp.asarray(inner.done) > 0)
+        done = jnp.asarray(inner.done) > 0
+        truncated = done & (inner.info.get("truncation", 0) > 0)
+        return Outcome(inner, inner.obs, rewards.sum(0), done & ~truncated, truncated)
 
     def _scene(self, inner: Any) -> tuple[Any, Array] | None:
         """The MuJoCo model, and the positions in the first episode."""

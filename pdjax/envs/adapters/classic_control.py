@@ -10,6 +10,7 @@ from pdjax.envs.adapters import gymnasium_tasks
 from pdjax.envs.adapters.gymnasium import HostEnv
 from pdjax.envs.adapters.gymnax import GymnaxEnv, gymnax
 from pdjax.envs.base import Env
+from pdjax.envs.stock import is_stock
 
 
 class _WalledMountainCar(gymnax.environments.ContinuousMountainCar):
@@ -30,19 +31,32 @@ class _SuttonBartoCartPole(gymnax.environments.CartPole):
         return obs, state, -1.0 * fallen, fallen, info
 
 
+# By Gymnasium's class.
+_TWINS = {
+    "AcrobotEnv": gymnax.environments.Acrobot,
+    "CartPoleEnv": gymnax.environments.CartPole,
+    "Continuous_MountainCarEnv": gymnax.environments.ContinuousMountainCar,
+    "MountainCarEnv": gymnax.environments.MountainCar,
+    "PendulumEnv": gymnax.environments.Pendulum,
+}
+
+
+def has_twin(cls: type) -> bool:
+    return cls.__name__ in _TWINS and is_stock(_TWINS[cls.__name__])
+
+
 class ClassicControlEnv(GymnaxEnv):
     def __init__(self, spec: EnvSpec, kwargs: dict[str, Any]) -> None:
         self._spec, self._kwargs = spec, kwargs
         reference = gymnasium_tasks.build(spec, kwargs)
         assert reference.spec is not None
-        env, params = gymnax.make("CartPole-v1" if spec.name == "CartPole" else spec.id)
-        if spec.name == "MountainCarContinuous":
-            env = _WalledMountainCar()
-        if kwargs.get("sutton_barto_reward"):
-            env = _SuttonBartoCartPole()
-        shared = {name: kwargs[name] for name in ("g", "goal_velocity") if name in kwargs}
+        options, twin = reference.spec.kwargs, _TWINS[type(reference.unwrapped).__name__]
+        if twin is gymnax.environments.ContinuousMountainCar:
+            twin = _WalledMountainCar
+        env = _SuttonBartoCartPole() if options.get("sutton_barto_reward") else twin()
+        shared = {name: options[name] for name in ("g", "goal_velocity") if name in options}
         limit = reference.spec.max_episode_steps
-        super().__init__(env, params.replace(max_steps_in_episode=limit, **shared))
+        super().__init__(env, env.default_params.replace(max_steps_in_episode=limit, **shared))
         self.name = spec.id
 
     def for_video(self) -> Env:

@@ -1,27 +1,32 @@
 """Finding and building Gymnasium's own environments, and reading their spaces."""
 
+import ast
 import contextlib
+import functools
 import importlib
+import inspect
+import sys
 import warnings
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from pdjax.envs.stock import is_stock
 from pdjax.errors import InputError, missing_extra, require_extra, suggest
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Space
+from pdjax.policy.task import Task
 
 
 def find_spec(env_id: str) -> EnvSpec:
     """The registered task, in any letter case. As in Gymnasium, `module:Id` imports first."""
     module, _, name = env_id.rpartition(":")
     if module:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise InputError(f"{name} needs a missing package ({error}). Install it.") from None
+        _import_registering(module, name)
     elif "bulletenv" in name.lower():
         require_extra("bullet", "pybullet_envs_gymnasium")
     # Retired versions stay registered, with an entry point that only raises.
@@ -34,6 +39,73 @@ def find_spec(env_id: str) -> EnvSpec:
     if found is None:
         raise InputError(f"Gymnasium has no task {name!r}. {suggest(name, specs)}")
     return found
+
+
+def _import_registering(module: str, name: str) -> None:
+    """The current folder is searched too, as `python -m` does and an installed command does not."""
+    package, folder = module.partition(".")[0], str(Path.cwd())
+    importlib.invalidate_caches()
+    if PathFinder.find_spec(package, [folder]) and not {"", folder} & {*sys.path}:
+        sys.path.append(folder)  # It stays, for the modules that the task imports later.
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name == package:
+            raise InputError(
+                f"There is no module {package} to register {name}. Install it, or run pdjax in "
+                f"the folder of {package}.py."
+            ) from None
+        raise InputError(f"{name} needs a missing package ({error}). Install it.") from error
+
+
+def stock_class(spec: EnvSpec) -> type | None:
+    """The class that it builds, if that is Gymnasium's own and nothing patches or wraps it."""
+    creator: Any = spec.entry_point
+    if isinstance(creator, str) and creator.startswith("gymnasium.envs."):
+        try:
+            creator = load_env_creator(creator)
+        except (gym.error.DependencyNotInstalled, ImportError):  # `build` explains it.
+            return None
+    is_own = isinstance(creator, type) and creator.__module__.startswith("gymnasium.envs.")
+    is_plain = not spec.additional_wrappers and is_stock(gym.wrappers.TimeLimit)
+    return creator if is_own and is_plain and is_stock(creator) else None
+
+
+def task_of(spec: EnvSpec, name: str, kwargs: dict[str, Any]) -> Task | None:
+    """What builds it in a process where Gymnasium's ids mean what they usually do."""
+    if (shipped := _shipped_specs().get(spec.id)) is None:
+        return Task.of(name, kwargs)
+    cls = stock_class(spec)
+    if cls is None or cls is not stock_class(shipped) or shipped.kwargs.keys() - spec.kwargs.keys():
+        return None
+    usual, own = (x.kwargs | {"max_episode_steps": x.max_episode_steps} for x in (shipped, spec))
+    changed = {key: x for key, x in own.items() if key not in usual or repr(x) != repr(usual[key])}
+    return (
+        Task.of(name, changed | kwargs)
+        if (own | kwargs)["max_episode_steps"] or not changed
+        else None
+    )
+
+
+def ships(spec: EnvSpec) -> bool:
+    """Whether its id is one of Gymnasium's."""
+    return spec.id in _shipped_specs()
+
+
+@functools.cache
+def _shipped_specs() -> dict[str, EnvSpec]:
+    """From Gymnasium's source, since its registry forgets a task that is registered over."""
+    specs = {}
+    for node in ast.walk(ast.parse(inspect.getsource(gym.envs))):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "register":
+            with contextlib.suppress(ValueError):  # A retired task's entry point is a function.
+                fields: Any = {x.arg: ast.literal_eval(x.value) for x in node.keywords}
+                specs[fields["id"]] = EnvSpec(**fields)
+    return specs
+
+
+def name_of(env: gym.Env[Any, Any]) -> str:
+    return env.spec.id if env.spec else type(env.unwrapped).__name__
 
 
 @contextlib.contextmanager
@@ -50,21 +122,25 @@ def without_mujoco_log() -> Iterator[None]:
 
 
 def build(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+    """An exception in the user's own code is left as it is."""
+    is_own = str(getattr(spec.entry_point, "__module__", spec.entry_point)).startswith("gymnasium.")
     quiet = without_mujoco_log if "mujoco" in str(spec.entry_point) else contextlib.nullcontext
     try:
         with quiet(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
             env = gym.make(spec, **{"disable_env_checker": True, **kwargs})
         # A task does not read its own values until a step.
-        if kwargs.keys() - {"max_episode_steps", "render_mode"}:
+        if is_own and kwargs.keys() - {"max_episode_steps", "render_mode"}:
             env.reset(seed=0)
             env.step(env.action_space.sample())
         return env
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         if "box2d" in str(spec.entry_point):
             raise missing_extra("box2d", "Box2D") from None
-        raise InputError(f"{spec.id} needs a package that is missing. {error}") from None
+        raise InputError(f"{spec.id} needs a package that is missing. {error}") from error
     except (TypeError, ValueError, OSError, AssertionError, gym.error.Error) as error:
+        if not is_own and "unexpected keyword argument" not in str(error):
+            raise
         cause = str(error).split(" was raised from the environment creator")[0]
         raise InputError(f"{spec.id} cannot be built with {kwargs}: {cause}.") from None
 

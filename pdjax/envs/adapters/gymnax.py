@@ -12,24 +12,34 @@ from gymnax.environments.environment import Environment
 from jax import Array
 
 from pdjax.envs.base import Env, EnvState, Outcome
+from pdjax.envs.masks import select
+from pdjax.envs.stock import Origin, origin_of
 from pdjax.errors import InputError, require_choice
 from pdjax.policy.spaces import Box, Discrete, Observation, observation_space_like
 
 _PICTURE_SIDE = 320
 
 
+def _core_behind(method: Any, usual: Any) -> Any:
+    """The environment that a method belongs to, if nothing overrides gymnax's own.
+
+    That one is compiled once for each object, however the object changes later.
+    """
+    return method.__self__ if getattr(method, "__func__", None) is usual else None
+
+
 class GymnaxEnv(Env):
     engine = "gymnax"
 
-    def __init__(self, env: Any, params: Any) -> None:
-        self._env, self._params = env, params
+    def __init__(self, env: Any, params: Any, truncates_itself: bool = False) -> None:
+        self._env, self._params, self.truncates_itself = env, params, truncates_itself
         self.name = env.name
         self.max_episode_steps = int(params.max_steps_in_episode)
         observed, actions = env.observation_space(params), env.action_space(params)
         if isinstance(observed, spaces.Discrete):
             self.observation_space = Discrete(int(observed.n))
         else:  # Some declared shapes are wrong, so ask the environment itself.
-            example = jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[0])
+            example = jax.eval_shape(lambda: self._reset_one(jax.random.key(0))[0])
             self.observation_space = observation_space_like(example)
         if isinstance(actions, spaces.Discrete):
             self.action_space = Discrete(int(actions.n))
@@ -58,14 +68,21 @@ class GymnaxEnv(Env):
                 ) from None
         return cls(env, params.replace(**{key: kwargs[key] for key in fields & kwargs.keys()}))
 
+    def origin(self, name: str) -> Origin:
+        return origin_of(name, type(self._env), "gymnax.registration", "_registry")
+
     def _start(self, keys: Array) -> tuple[Any, Observation]:
         def start(key: Array) -> tuple[Any, Observation]:
-            obs, inner = self._env.reset(key, self._params)
+            obs, inner = self._reset_one(key)
             # Some tasks start a field as an integer and step it as a float.
             stepped = jax.eval_shape(self._advance_one, key, inner, self.action_space.sample(key))
             return jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), (inner, obs), stepped[:2])
 
         return jax.vmap(start)(keys)
+
+    def _reset_one(self, key: Array) -> Any:
+        core = _core_behind(self._env.reset, Environment.reset)
+        return (core.reset_env if core else self._env.reset)(key, self._params)
 
     def _advance(self, state: EnvState, action: Array, active: Array) -> Outcome:
         keys = jax.vmap(jax.random.fold_in)(state.keys, state.time)
@@ -73,12 +90,16 @@ class GymnaxEnv(Env):
 
     def _advance_one(self, key: Array, inner: Any, action: Array) -> Outcome:
         env, params = self._env, self._params
-        if type(env).step is Environment.step:  # Spare the reset that `step` draws every time.
-            obs, inner, reward, terminated, _ = env.step_env(key, inner, action, params)
-            truncated = env.is_truncated(inner, params)
+        if core := _core_behind(env.step, Environment.step):  # Spare the reset that it draws.
+            obs, inner, reward, terminated, _ = core.step_env(key, inner, action, params)
+            truncated = core.is_truncated(inner, params)
         else:
-            _, inner, reward, terminated, truncated, info = env.step(key, inner, action, params)
-            obs = info["final_observation"]
+            obs, inner, reward, terminated, truncated, info = env.step(key, inner, action, params)
+            # A wrapper may have changed the observation that it returns, and not this one.
+            final = info.get("final_observation")
+            if jax.tree.map(jnp.shape, final) == jax.tree.map(jnp.shape, obs):
+                done = jnp.reshape(jnp.logical_or(terminated, truncated), ())
+                obs = select(done, final, obs)
         return Outcome(inner, obs, *(jnp.reshape(x, ()) for x in (reward, terminated, truncated)))
 
     def draw(self, state: EnvState) -> np.ndarray:

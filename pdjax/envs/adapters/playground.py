@@ -9,10 +9,12 @@ import jax
 from jax import Array
 
 from pdjax.envs.adapters.brax import BraxEnv
+from pdjax.envs.stock import Origin, origin_of
 from pdjax.errors import InputError, require_choice, require_extra
 
 # As Playground has them: a model and a batch of keys give a batch of models and its axes.
 Randomizer = Callable[[Any, Array], tuple[Any, Any]]
+_SUITES = ("manipulation", "locomotion", "dm_control_suite")  # In the order that it searches.
 
 
 class _Episode(NamedTuple):
@@ -52,7 +54,9 @@ class _Randomized:
 
 
 class PlaygroundEnv(BraxEnv):
-    def __init__(self, env: Any, randomize: Randomizer | None = None) -> None:
+    def __init__(
+        self, env: Any, randomize: Randomizer | None = None, max_episode_steps: int | None = None
+    ) -> None:
         if env.unwrapped is not env:
             raise InputError("pdjax resets and batches by itself. Pass env.unwrapped.")
         if env.mjx_model.impl.value != "jax":
@@ -61,7 +65,7 @@ class PlaygroundEnv(BraxEnv):
             )
         settings = env._config
         repeat = settings.get("action_repeat", 1)
-        steps = -(-settings.get("episode_length", 1000) // repeat)
+        steps = max_episode_steps or -(-settings.get("episode_length", 1000) // repeat)
         super().__init__(env if randomize is None else _Randomized(env, randomize), steps, repeat)
         self.name, self.engine = f"playground:{type(env).__name__}", "mjx"
 
@@ -75,7 +79,9 @@ class PlaygroundEnv(BraxEnv):
         **overrides: Any,
     ) -> "PlaygroundEnv":
         registry = require_extra("playground", "mujoco_playground").registry
-        require_choice("Playground task", name, registry.ALL_ENVS)
+        # `registry.ALL_ENVS` lacks those that were registered since its import.
+        names = [x for suite in _SUITES for x in getattr(registry, suite).ALL_ENVS]
+        require_choice("Playground task", name, names)
         randomizer = registry.get_domain_randomizer(name) if randomize is True else randomize
         if randomize and not callable(randomizer):
             raise InputError(f"{name} has no randomiser of its own. Pass a function as randomize.")
@@ -90,10 +96,16 @@ class PlaygroundEnv(BraxEnv):
             raise InputError(
                 f"playground:{name} cannot be built with {overrides}: {error}"
             ) from None
-        env = cls(loaded, randomizer or None)
+        env = cls(loaded, randomizer or None, max_episode_steps)
         env.name = f"playground:{name}"
-        env.max_episode_steps = max_episode_steps or env.max_episode_steps
         return env
+
+    def origin(self, name: str) -> Origin:
+        registry = require_extra("playground", "mujoco_playground").registry
+        suites = (getattr(registry, suite) for suite in _SUITES)
+        suite = next(x for x in suites if name in x.ALL_ENVS)
+        tables = filter(vars(suite).__contains__, ("_envs", "_cfgs", "_randomizer"))
+        return origin_of(name, type(self._env.unwrapped), suite.__name__, *tables)
 
     def _scene(self, inner: Any) -> tuple[Any, Array] | None:
         return self._env.mj_model, inner.data.qpos[0]

@@ -1,16 +1,21 @@
 """Gymnasium's MuJoCo tasks: one set of rules on either physics engine."""
 
+import hashlib
+import pickle
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 import jax
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
 from pdjax.envs.adapters import gymnasium_tasks
 from pdjax.envs.adapters.gymnasium import HostEnv
 from pdjax.envs.base import Env, EnvState, Outcome
-from pdjax.envs.mujoco.tasks import RULES, Fields
-from pdjax.errors import InputError
+from pdjax.envs.host.identity import numeric_settings
+from pdjax.envs.mujoco.tasks import Fields, rules_for
+from pdjax.errors import InputError, option
 from pdjax.policy.spaces import Observation
 
 
@@ -22,11 +27,6 @@ class Physics(Protocol):
     def fields(self, state: Any) -> Fields: ...
 
 
-def mjx_is_exact(spec: EnvSpec, kwargs: dict[str, Any]) -> bool:
-    """Only Gymnasium's own model files have been compared."""
-    return RULES[spec.name].mjx_is_exact and "xml_file" not in kwargs
-
-
 class MujocoEnv(Env):
     def __init__(self, spec: EnvSpec, kwargs: dict[str, Any], engine: str) -> None:
         reference = gymnasium_tasks.build(spec, kwargs)
@@ -36,7 +36,9 @@ class MujocoEnv(Env):
         self.observation_space = gymnasium_tasks.observation_space(reference.observation_space)
         self.action_space = gymnasium_tasks.action_space(reference.action_space)
         self._spec, self._kwargs = spec, kwargs
-        self._rules = RULES[spec.name](reference)
+        rules = rules_for(type(reference.unwrapped))
+        assert rules is not None
+        self._rules = rules(reference)
         self._physics: Physics
         if engine == "mjx":
             from pdjax.envs.mujoco.mjx import MjxPhysics
@@ -45,7 +47,8 @@ class MujocoEnv(Env):
             try:
                 self._physics = physics = MjxPhysics(self._rules)
             except NotImplementedError as error:
-                raise InputError(f'MJX cannot run {spec.id} ({error}); use "mujoco".') from None
+                fix = option("engine", "mujoco")
+                raise InputError(f"MJX cannot run {spec.id} ({error}); use {fix}.") from None
             self.step_bytes = 4 * physics.data_bytes  # The solver keeps several copies.
         else:
             from pdjax.envs.mujoco.native import NativePhysics
@@ -65,11 +68,25 @@ class MujocoEnv(Env):
 
     @property
     def exact(self) -> Env:
-        if self.engine == "mujoco" or mjx_is_exact(self._spec, self._kwargs):
+        # Only Gymnasium's own model files have been compared.
+        is_compared = "xml_file" not in self._spec.kwargs | self._kwargs
+        if self.engine == "mujoco" or (self._rules.mjx_is_exact and is_compared):
             return self
         native = self._wrapped_like_self(MujocoEnv(self._spec, self._kwargs, "mujoco"))
         native.task, native.cache_key = self.task, self.cache_key
-        return native
+        return native.refreshed()
+
+    def probe(self) -> dict[str, list[float]]:
+        return numeric_settings(self._rules.options)
+
+    def _take_fingerprint(self) -> Hashable:
+        import mujoco  # Slow to import.
+
+        model = self._rules.model
+        saved = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+        mujoco.mj_saveModel(model, buffer=saved)
+        rules = type(self._rules), self._rules.v5, pickle.dumps(self._rules.options)
+        return rules, hashlib.sha256(saved.data).digest()
 
     def for_video(self) -> Env:
         return self._wrapped_like_self(HostEnv.named(self._spec, self._kwargs).for_video())

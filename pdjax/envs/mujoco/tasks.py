@@ -32,7 +32,7 @@ class Rules(abc.ABC):
         assert reference.spec is not None
         core: Any = reference.unwrapped
         self.model, self.frame_skip, self.dt = core.model, core.frame_skip, core.dt
-        self.v5 = reference.spec.version == 5
+        self.v5 = type(core).__module__.endswith("_v5")
         signature = inspect.signature(type(core)).parameters.values()
         self.options = {p.name: p.default for p in signature} | reference.spec.kwargs
 
@@ -221,3 +221,9 @@ RULES: dict[str, type[Rules]] = {
         Walker2d,
     )
 }
+
+
+def rules_for(cls: type) -> type[Rules] | None:
+    """Of one of Gymnasium's own classes."""
+    is_known = cls.__module__.endswith(("_v4", "_v5"))
+    return RULES.get(cls.__name__.removesuffix("Env")) if is_known else None

@@ -1,0 +1,149 @@
+"""One Gymnasium environment as pdjax steps it, fairly even if its wrappers' statistics drift."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from pdjax.envs.host.snapshots import Snapshot, frozen
+
+GymEnv = gym.Env[Any, Any]
+PROBE_STEPS = 200
+_FITTED_FROM = 100  # Samples in a normaliser's statistics.
+_BOOKKEEPING = ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering")
+
+
+class ProbeStep(NamedTuple):
+    obs: Any
+    reward: float
+    done: bool
+
+
+def layers_of(env: GymEnv) -> list[GymEnv]:
+    """From the outermost wrapper to the task itself."""
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+class Simulator:
+    """Gymnasium's normalisers keep the statistics that they came with, if they have any.
+
+    Other statistics drift as in the user's own loop. Once `find_drift` has seen them do so, an
+    episode that is played again starts from the statistics that it first started from.
+    """
+
+    def __init__(self, env: GymEnv) -> None:
+        self.env = env
+        self.layers = [x for x in layers_of(env) if type(x).__module__ not in _BOOKKEEPING]
+        self._fitted: list[Any] = list(filter(_is_fitted, self.layers))
+        self._histories: list[_History] = []
+        self._first_probe: tuple[list[Snapshot], list[Any]] | None = None
+
+    def reset(self, seed: int, is_measured: bool = False) -> Any:
+        for history in self._histories:
+            history.begin(seed, is_measured)
+        return self._unlearning(self.env.reset, seed=seed)[0]
+
+    def step(self, action: Any) -> Any:
+        return self._unlearning(self.env.step, action)
+
+    def probe(self, seed: int = 0, steps: int = PROBE_STEPS) -> Iterator[ProbeStep]:
+        """Random steps, and the starts between them, which the seed alone should decide."""
+        actions, seeds = copy.deepcopy(self.env.action_space), itertools.count(1000 * seed)
+        actions.seed(seed)
+        done = True
+        for _ in range(steps):
+            if done:
+                obs, reward, done = self.reset(next(seeds)), 0.0, False
+            else:
+                obs, reward, terminated, truncated, _ = self.step(actions.sample())
+                done = bool(terminated or truncated)
+            yield ProbeStep(obs, reward, done)
+
+    def record(self, seed: int = 0) -> list[Any]:
+        return list(map(frozen, self.probe(seed)))
+
+    def find_drift(self) -> bool:
+        """Whether a probe goes otherwise than the first did, because of what the wrappers hold.
+
+        Noise that ignores the seed changes a probe too, but rewinding does not undo that.
+        """
+        for history in self._histories:
+            history.next_comparison()
+        wrappers = self.layers[:-1]
+        if self._histories or not wrappers:
+            return bool(self._histories)
+        now = [Snapshot([wrapper]) for wrapper in wrappers]
+        first, steps = self._first_probe = self._first_probe or (now, self.record())
+        if self.record() == steps:
+            return False
+
+        def replay(snapshots: list[Snapshot]) -> list[Any]:
+            for snapshot in snapshots:
+                snapshot.restore()
+            return self.record()
+
+        if replay(first) == steps:
+            later = [Snapshot([wrapper]) for wrapper in wrappers] if first is now else now
+            histories = []
+            for index, wrapper in enumerate(wrappers):
+                moved = replay([*first, later[index]])
+                changes_rewards = [x[1:] for x in moved] != [x[1:] for x in steps]
+                histories.append(_History(wrapper, lasts=changes_rewards or moved == steps))
+            self._histories = histories
+        for snapshot in now:
+            snapshot.restore()
+        return bool(self._histories)
+
+    def forget(self) -> None:
+        """At the end of a job, with the statistics as its newest episode left them."""
+        for history in self._histories:
+            history.resume()
+        self._histories, self._first_probe = [], None
+
+    def _unlearning(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        learning = [x for x in self._fitted if x.update_running_mean]
+        try:
+            for wrapper in learning:
+                wrapper.update_running_mean = False
+            return method(*args, **kwargs)
+        finally:
+            for wrapper in learning:
+                wrapper.update_running_mean = True
+
+
+class _History:
+    """A wrapper's statistics at the start of each measured episode, by its seed."""
+
+    def __init__(self, wrapper: GymEnv, lasts: bool) -> None:
+        """It `lasts` for the job unless it changes observations alone, which a policy in training
+        has to see as they are now."""
+        self._wrapper, self._lasts = wrapper, lasts
+        self._starts: dict[int, Snapshot] = {}
+        self._newest: Snapshot | None = None  # Set aside while episodes are played again.
+
+    def begin(self, seed: int, is_measured: bool) -> None:
+        if seed in self._starts:
+            self._newest = self._newest or Snapshot([self._wrapper])
+            self._starts[seed].restore()
+            return
+        self.resume()
+        if is_measured:
+            self._starts[seed] = Snapshot([self._wrapper])
+
+    def resume(self) -> None:
+        if self._newest is not None:
+            self._newest.restore()
+        self._newest = None
+
+    def next_comparison(self) -> None:
+        if not self._lasts:
+            self._starts.clear()
+
+
+def _is_fitted(layer: GymEnv) -> bool:
+    if isinstance(layer, gym.wrappers.NormalizeObservation):
+        return bool(layer.obs_rms.count >= _FITTED_FROM)
+    is_normaliser = isinstance(layer, gym.wrappers.NormalizeReward)
+    return is_normaliser and bool(vars(layer)["return_rms"].count >= _FITTED_FROM)
