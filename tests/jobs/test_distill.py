@@ -27,7 +27,7 @@ def distill_sine(**options):
 
 def test_a_saved_student_matches_its_teacher_in_gymnasium_itself(tmp_path):
     teacher = pdjax.demo_teacher()
-    result = pdjax.distill(teacher, hidden=(32, 32), progress=False)
+    result = pdjax.distill(teacher, hidden=(32, 32), episodes=400, progress=False)
     pdjax.save(result.policy, tmp_path / "student.safetensors")
     student = pdjax.load(tmp_path / "student.safetensors")
     ours, theirs = (gymnasium_returns(policy, "Pendulum-v1", 20) for policy in (student, teacher))
@@ -35,7 +35,9 @@ def test_a_saved_student_matches_its_teacher_in_gymnasium_itself(tmp_path):
     assert ours.mean() > theirs.mean() - 20
     assert student.num_params == 1217
     assert result.kept_interval[0] > 0.97
-    assert pdjax.evaluate(student, seed=0).mean == pytest.approx(result.student.mean, rel=1e-4)
+    assert pdjax.evaluate(student, episodes=400).mean == pytest.approx(
+        result.student.mean, rel=1e-4
+    )
 
 
 @needs_zoo
