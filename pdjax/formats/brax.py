@@ -9,29 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdjax.errors import InputError
+from pdjax.formats.activations import from_jax
 from pdjax.formats.checks import check_arrays
 from pdjax.formats.files import read_input
 from pdjax.formats.limits import read_json
 from pdjax.policy.heads import Head
-from pdjax.policy.networks import ACTIVATIONS, LOG_STD, MLP, FeedForward, LogStd, Params
+from pdjax.policy.networks import LOG_STD, MLP, FeedForward, LogStd, Params
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Group, Space
 
-_SETTINGS = ("ppo_network_config.json", "sac_network_config.json")
+_DEFAULT_ACTIVATIONS = {"ppo_network_config.json": "swish", "sac_network_config.json": "relu"}
+_SETTINGS = tuple(_DEFAULT_ACTIVATIONS)
 _MARKER = "_METADATA"  # Of any orbax checkpoint.
 _MAX_SETTINGS_BYTES, _MAX_ARRAY_BYTES = 2**20, 2**30
-_RENAMED_ACTIVATIONS = {
-    "celu": "elu",
-    "gelu": "gelu_tanh",
-    "hard_sigmoid": "hardsigmoid",
-    "hard_silu": "hardswish",
-    "hard_swish": "hardswish",
-    "hard_tanh": "hardtanh",
-    "linear": "identity",
-    "soft_sign": "softsign",
-    "swish": "silu",
-}
 _WRAP_IT = "Wrap brax's inference function with pdjax.from_function."
 
 
@@ -52,6 +43,9 @@ def read(folder: Path) -> Policy:
         )
     settings = read_json(read_input(file, _MAX_SETTINGS_BYTES).decode("utf-8-sig"))
     options = settings["network_factory_kwargs"]
+    # Up to 0.13.0 brax leaves out the activation, having checked that it is the factory's default.
+    if options.keys() & {"hidden_layer_sizes", "policy_hidden_layer_sizes"}:
+        options = {"activation": _DEFAULT_ACTIVATIONS[file.name]} | options
     statistics, actor = _restore(folder)
     module, params = _network(actor["params"], options)
     mean, std, key = statistics["mean"], statistics["std"], options.get("policy_obs_key", "state")
@@ -108,9 +102,11 @@ def _network(weights: dict[str, Any], options: dict[str, Any]) -> tuple[MLP, Par
         log_std_kind, noise = _take_std(unused, options)
     if trunk or unused or last is None:
         raise InputError(f"its policy is not a plain MLP, as with vision networks. {_WRAP_IT}")
-    name = options["activation"]
-    activation = _RENAMED_ACTIVATIONS.get(name, name)
-    if activation not in ACTIVATIONS:
+    if (name := options.get("activation")) is None:
+        raise InputError(
+            f"its settings name no activation, as with a network factory of your own. {_WRAP_IT}"
+        )
+    if (activation := from_jax(name)) is None:
         raise InputError(f"its activation is {name}, which pdjax does not have. {_WRAP_IT}")
     limit = None if log_std_kind == "softplus" else options.get("mean_clip_scale")
     module = MLP(

@@ -20,6 +20,7 @@ from pdjax.formats.sb3 import reading as sb3_reading
 from pdjax.formats.sb3.archive import is_unpacked
 from pdjax.policy.heads import Bounding
 
+_HUB = "hf://"
 _ZIP = b"PK\3\4"
 _FORMATS = (
     "pdjax reads its own .safetensors files, Stable-Baselines3 .zip files, .onnx files and "
@@ -47,23 +48,31 @@ def load(
             settings say. The policy then takes single frames, and stacks them in its memory.
         bounding: For ONNX that pdjax did not write: its real outputs are actions ("clip"), or
             [-1, 1] stands for the task's bounds, as they are ("scale") or after a tanh ("tanh").
-            By default "scale" if the graph ends in a tanh, and otherwise "clip".
+            By default the graph decides, or else which of them earns most on the task.
     """
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected a policy or its path, not a {type(source).__name__}.")
     if bounding is not None:
         require_choice("bounding", bounding, typing.get_args(Bounding))
     with explaining_failure(source):
-        path = locate(source)
-        if path.is_file() and read_start(path, 64).startswith(_ZIP) and zipped_folders.is_one(path):
-            with zipped_folders.unpacked(path) as folder:
-                policy = _read(_policy_in(folder), normalizer, frame_stack, bounding)
-                return _renamed(policy, folder, path)
-        return _read(path, normalizer, frame_stack, bounding)
+        if not str(source).startswith(_HUB):
+            return _read_any(locate(source), normalizer, frame_stack, bounding)
+        from pdjax.formats import hub  # Slow to import.
+
+        folder, file = hub.download(str(source))
+        policy = _read_any(locate(folder / file), normalizer, frame_stack, bounding)
+        return _renamed(policy, folder, str(source).rstrip("/").removesuffix(file).rstrip("/"))
+
+
+def _read_any(path: Path, *options: Any) -> Any:
+    if path.is_file() and read_start(path, 64).startswith(_ZIP) and zipped_folders.is_one(path):
+        with zipped_folders.unpacked(path) as folder:
+            return _renamed(_read(_policy_in(folder), *options), folder, path)
+    return _read(path, *options)
 
 
 def _renamed(policy: Any, folder: Path, name: object) -> Any:
-    """With its files named as the user knows them, and not by a scratch `folder`."""
+    """With its files named as the user knows them, and not by a scratch or cache `folder`."""
     origin = getattr(policy, "origin", None)
     if origin is None or origin.normalizer_file is None:
         return policy
@@ -96,10 +105,10 @@ def _read(
 
 def locate(source: PathLike) -> Path:
     """The one policy file, unpacked agent or brax checkpoint that `source` stands for."""
-    if str(source).startswith("hf://"):
+    if str(source).startswith(_HUB):
         from pdjax.formats import hub
 
-        source = hub.download(str(source))
+        source = Path(*hub.download(str(source)))
     path = with_optional_suffix(Path(source).expanduser(), ".zip")
     return _policy_in(path) if path.is_dir() else path
 

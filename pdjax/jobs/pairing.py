@@ -14,6 +14,7 @@ from pdjax.errors import InputError, for_interface, option
 from pdjax.formats.files import PathLike
 from pdjax.formats.loading import load
 from pdjax.formats.onnx.policy import fitted
+from pdjax.jobs.readings import best_reading
 from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Group, Image, Space
@@ -30,7 +31,7 @@ def paired(
     """The policies and their environment. One whose file names no spaces takes the task's."""
     loaded = as_policies(policies)
     built = env_for(loaded, env, **options)
-    return tuple(_fitted(policy, built) for policy in loaded), built
+    return tuple(best_reading(_fitted(policy, built), built) for policy in loaded), built
 
 
 def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ...]:

@@ -1,11 +1,12 @@
 """The teachers, task and recorded steps of a distillation."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import jax
 
 from pdjax.core.dataset import Dataset
+from pdjax.envs.adapters.gymnasium import HostEnv
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
 from pdjax.evaluation import held_out
@@ -13,6 +14,7 @@ from pdjax.formats.datasets.files import load_dataset, names_dataset
 from pdjax.formats.datasets.specs import task_of
 from pdjax.jobs.pairing import env_for_dataset, paired
 from pdjax.policy.policy import Policy
+from pdjax.policy.task import TIME_FEATURE, Task
 
 
 class Sources(NamedTuple):
@@ -39,12 +41,16 @@ class Sources(NamedTuple):
         recorded = load_dataset(dataset)
         fitted = recorded.for_task(built) if built else recorded
         parts = held_out.split(fitted)
+        parts = parts._replace(training=jax.device_put(parts.training))
         # The report compares where the steps were recorded with where the student plays.
-        played = task_of(env.spec) if isinstance(env, gym.Env) else built.task if built else None
-        training = jax.device_put(parts.training)
-        return cls(
-            teachers,
-            built,
-            fitted.with_tasks(recorded.task, played),
-            parts._replace(training=training),
-        )
+        return cls(teachers, built, fitted.with_tasks(recorded.task, _task_played(built)), parts)
+
+
+def _task_played(env: Env | None) -> Task | None:
+    """An environment that the user built has no task, but may have Gymnasium's spec."""
+    if isinstance(env, HostEnv) and env.task is None:
+        task = task_of(env.pool.example.env.spec)
+        if task and env.time_feature:
+            return dataclasses.replace(task, wrappers=(*task.wrappers, TIME_FEATURE))
+        return task
+    return None if env is None else env.task

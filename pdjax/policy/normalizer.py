@@ -51,6 +51,8 @@ class Moments(NamedTuple):
         """Merge the `valid` rows of `[N, D]` inputs; the other rows may hold NaN."""
         added = valid.sum(dtype=jnp.float32)
         mean = inputs.sum(0, where=valid[:, None]) / jnp.maximum(added, 1)
+        # A second pass takes out what the sum rounded, which would pass for variance.
+        mean += (inputs - mean[None]).sum(0, where=valid[:, None]) / jnp.maximum(added, 1)
         variance = jnp.square(inputs - mean[None]).sum(0, where=valid[:, None])
         variance /= jnp.maximum(added, 1)
         share = added / jnp.maximum(self.weight + added, 1)
@@ -82,5 +84,6 @@ class Moments(NamedTuple):
     def normalizer(self, limit: float = 10.0) -> Normalizer:
         """An input that varies by no more than rounding is centred but not magnified."""
         std = jnp.sqrt(self.variance * self.weight / jnp.maximum(self.weight - 1, 1))
-        scale = 1 / jnp.where(std > 1e-5 * jnp.abs(self.mean) + 1e-12, std, 1 + jnp.abs(self.mean))
+        rounding = 2 * jnp.finfo(jnp.float32).eps * jnp.abs(self.mean) + 1e-12
+        scale = 1 / jnp.where(std > rounding, std, 1 + jnp.abs(self.mean))
         return Normalizer(self.mean, scale, jnp.zeros_like(scale), jnp.asarray(limit, jnp.float32))

@@ -15,7 +15,7 @@ from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import LOG_STD, MLP, Memory, Network, Params, dense_layers
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.origin import Origin
-from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space
+from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space, as_arrays
 from pdjax.policy.task import Task
 from pdjax.policy.view import Sensors, View, stack_frames, stack_memory_size
 
@@ -135,7 +135,7 @@ class Policy:
 
         JAX arrays give a JAX action. Anything else gives NumPy, which Gymnasium accepts.
         """
-        obs = np.asarray(obs) if isinstance(obs, list) else obs
+        obs = as_arrays(obs, self.observation_space)
         action, memory = _step(self, obs, memory, key)
         given = jax.tree.leaves(obs)
         if isinstance(action, jax.core.Tracer) or any(isinstance(x, Array) for x in given):

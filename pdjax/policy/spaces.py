@@ -1,5 +1,6 @@
 """Hashable descriptions of observations and actions."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any, Self
@@ -194,12 +195,16 @@ class Group:
         keys = jax.random.split(key, len(self.parts))
         return {k: x.sample(keys[i], batch_shape) for i, (k, x) in enumerate(self.parts)}
 
-    def flatten(self, value: Observation) -> Array:
+    def select(self, value: Observation) -> dict[Any, Any]:
+        """Its own parts of an observation, which may have more."""
         try:
-            parts = [(space, value[key]) for key, space in self.parts]
+            return {key: value[key] for key, _ in self.parts}
         except (KeyError, IndexError, TypeError):
             raise InputError(f"Expected observations with the parts {self}.") from None
-        return jnp.concatenate([space.flatten(part) for space, part in parts], axis=-1)
+
+    def flatten(self, value: Observation) -> Array:
+        parts = self.select(value)
+        return jnp.concatenate([space.flatten(parts[key]) for key, space in self.parts], axis=-1)
 
     def __str__(self) -> str:
         return "{" + ", ".join(f"{key}: {space}" for key, space in self.parts) + "}"
@@ -214,3 +219,20 @@ def observation_space_like(example: Observation) -> Space:
     if hasattr(example, "items"):
         return Group.of({key: observation_space_like(part) for key, part in example.items()})
     return Box(tuple(example.shape))
+
+
+def as_arrays(obs: Any, space: Space) -> Observation:
+    """The parts that `space` has, as arrays. They may have been lists or torch's tensors."""
+    if isinstance(space, Group):
+        parts = space.select(obs)
+        return {key: as_arrays(parts[key], part) for key, part in space.parts}
+    if isinstance(obs, np.ndarray | Array):
+        return obs
+    if hasattr(obs, "detach"):  # NumPy takes no tensor that has a gradient, or is on a GPU.
+        obs = (obs.float() if obs.is_floating_point() else obs).detach().cpu()
+    if any(isinstance(x, Array) for x in jax.tree.leaves(obs)):
+        return jnp.asarray(obs)
+    with contextlib.suppress(ValueError):
+        if (array := np.asarray(obs)).dtype.kind in "biuf":
+            return array
+    raise InputError(f"Expected an array of {space} observations, but got a {type(obs).__name__}.")

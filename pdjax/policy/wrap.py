@@ -83,12 +83,7 @@ def from_function(
     offers: str = "deterministic",
     memory: Memory = (),
 ) -> Policy:
-    """Make a policy for `env` from a JAX function of one unbatched observation.
-
-    As `offers` says, the function returns the action ("deterministic"), `(mean, log_std)`
-    ("gaussian" or "squashed_gaussian"), "logits" or "q_values". Given an initial `memory`,
-    it is `function(obs, memory) -> (answer, memory)`.
-    """
+    """A policy with the spaces and the task of `env`."""
     heads = _REAL_HEADS if isinstance(env.action_space, Box) else _DISCRETE_HEADS
     require_choice(f"offer for {env.action_space} actions:", offers, heads)
     head = Head(env.action_space, **heads[offers])

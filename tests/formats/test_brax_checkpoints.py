@@ -17,7 +17,8 @@ import pdjax
 from pdjax.formats import brax as brax_checkpoint
 from pdjax.jobs.pairing import env_for
 from pdjax.policy.spaces import Box, Group
-from support.probes import Noise
+from support.any_spaces import Showing
+from support.hub import serve_as_hub
 
 pytestmark = pytest.mark.usefixtures("loose_broadcasting")
 KEY = jax.random.key(0)
@@ -95,14 +96,37 @@ def test_the_last_finished_step_is_read_and_any_other_can_be_named(tmp_path):
         pdjax.load(tmp_path / "000000002000")
 
 
+@pytest.mark.parametrize("agent", AGENTS)
+@jax.default_matmul_precision("highest")
+def test_settings_from_before_brax_named_the_activation_mean_its_default(agent, tmp_path):
+    obs, make_policy = write(tmp_path, agent)
+    (file,) = tmp_path.glob("*/*_config.json")
+    settings = json.loads(file.read_text())
+    del settings["network_factory_kwargs"]["activation"]
+    file.write_text(json.dumps(settings))
+    expected = make_policy(deterministic=True)(obs, KEY)[0]
+    np.testing.assert_allclose(pdjax.load(tmp_path).act(obs), expected, atol=1e-5)
+    file.write_text(json.dumps(settings | {"network_factory_kwargs": {}}))
+    with pytest.raises(pdjax.InputError, match="factory of your own"):
+        pdjax.load(tmp_path)
+
+
+def test_a_checkpoint_loads_from_the_hubs_cache(tmp_path, monkeypatch):
+    write(tmp_path / "repo/checkpoints")
+    serve_as_hub(monkeypatch, tmp_path / "repo", tmp_path / "cache")
+    local = pdjax.load(tmp_path / "repo")
+    for address in ("hf://owner/repo/checkpoints", "hf://owner/repo"):
+        jax.tree.map(np.testing.assert_array_equal, pdjax.load(address), local)
+
+
 def test_a_checkpoint_fits_a_task_that_shows_more_than_it_reads(tmp_path):
     write(tmp_path, sizes={"state": 4, "privileged": 7}, **NORMAL, state_dependent_std=True)
-    policy, env = pdjax.load(tmp_path), Noise(Box.between(-1, 1, (1,)))
-    env.observation_space = Group.of({"state": Box((4,)), "privileged": Box((7,))})
-    assert (env_for([policy], env), policy.offers) == (env, "deterministic")
-    env.observation_space = Group.of({"state": Box((5,))})
+    policy, actions = pdjax.load(tmp_path), Box.between(-1, 1, (1,))
+    shown = Group.of({"state": Box((4,)), "privileged": Box((7,))})
+    assert env_for([policy], Showing(shown, actions)).observation_space == shown
+    assert policy.offers == "deterministic"
     with pytest.raises(pdjax.InputError, match="reads"):
-        env_for([policy], env)
+        env_for([policy], Showing(Group.of({"state": Box((5,))}), actions))
 
 
 def test_damage_and_foreign_networks_are_named(tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
 import itertools
 import json
 import re
+import shutil
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
@@ -17,8 +19,10 @@ from pdjax.policy.heads import Head
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.spaces import Box, Discrete, Group
 from pdjax.policy.task import Task
+from support.any_spaces import Showing
 from support.common import DATA, QUICK
 from support.probes import Noise
+from support.sb3 import TEACHERS, needs_teachers
 
 ONNX = DATA / "onnx"
 TORQUE = Box.between(-2, 2, (1,))
@@ -60,14 +64,8 @@ def in_onnxruntime(path, obs):
     return np.array([session.run(None, dict(zip(named, row, strict=True)))[0] for row in rows])
 
 
-def task(observations, actions):
-    env = Noise(actions)
-    env.observation_space = observations
-    return env
-
-
 def in_task(policy, observations, actions):
-    return paired(policy, task(observations, actions))[0][0]
+    return paired(policy, Showing(observations, actions))[0][0]
 
 
 def dense(*sizes):
@@ -315,6 +313,71 @@ def test_real_outputs_take_the_tasks_bounds(ending, bounding, expected, noted, w
     policy = in_task(pdjax.load(path, bounding=bounding), Box((3,)), TORQUE)
     assert (policy.action_space, bool(onnx_policy.assumed(policy))) == (TORQUE, noted)
     np.testing.assert_allclose(policy.act(obs), expected(obs @ W[:, :1]), atol=1e-5)
+
+
+def aiming(wanted, wage=1):
+    """A task that pays for the action that `wanted` makes of the layer's output."""
+    return Noise(TORQUE, lambda obs, action: wage - ((action - wanted(obs @ W[:, :1])) ** 2).sum())
+
+
+@pytest.mark.parametrize(
+    ("ending", "wanted", "bounding", "note"),
+    [
+        ("y = Identity(h)", lambda h: jnp.clip(h, -2, 2), "clip", None),
+        ("y = Identity(h)", lambda h: 2 * jnp.tanh(h), "tanh", "read as values that still need"),
+        ("y = Identity(h)", lambda h: jnp.clip(2 * h, -2, 2), "scale", "read as [-1, 1] stretched"),
+        ("y = Tanh(h)", jnp.tanh, "clip", "read as actions as they stand"),
+    ],
+)
+def test_a_graph_with_several_readings_takes_the_one_that_earns_most(
+    ending, wanted, bounding, note, write
+):
+    path, env = write(f"h = MatMul(x, w) {ending}", w=W[:, :1]), aiming(wanted)
+    (policy,), _ = paired(path, env)
+    assert policy.head.bounding == bounding
+    assert [note in x for x in onnx_policy.assumed(policy)] == [True] * bool(note)
+    assert len(onnx_policy.readings_of(policy)) == 1
+
+
+def test_a_reading_that_is_only_a_little_better_is_named_and_not_taken(write):
+    env = aiming(lambda h: 2 * jnp.tanh(h), wage=100)
+    (policy,), _ = paired(write("y = MatMul(x, w)", w=W[:, :1]), env)
+    assert policy.head.bounding == "clip" and 'bounding="tanh"' in onnx_policy.assumed(policy)[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "bounding"),
+    [
+        ("y = MatMul(x, action_net_weight)", "clip"),
+        ("h = MatMul(x, w) y = Clip<min=-2.0, max=2.0>(h)", "clip"),
+        ("h = MatMul(x, latent_pi_weight) y = Clip<min=-2.0, max=2.0>(h)", "tanh"),
+        ("h = MatMul(x, latent_pi_weight) t = Tanh(h) y = Add(t, t)", "clip"),
+    ],
+)
+def test_a_graph_that_shows_its_meaning_is_not_played(body, bounding, write):
+    weights = dict.fromkeys(("w", "action_net_weight", "latent_pi_weight"), W[:, :1])
+    policy = onnx_policy.fitted(pdjax.load(write(body, opset=9, **weights)), Box((3,)), TORQUE)
+    assert [x.head.bounding for x in onnx_policy.readings_of(policy)] == [bounding]
+
+
+@needs_teachers
+def test_sac_exported_without_its_tanh_earns_what_it_did():
+    path = TEACHERS / "sac_no_tanh.onnx"
+    found, right, wrong = (
+        pdjax.evaluate(pdjax.load(path, bounding=bounding), "Pendulum-v1").mean
+        for bounding in (None, "tanh", "clip")
+    )
+    assert found == right > wrong + 10
+
+
+def test_statistics_beside_a_graph_that_lacks_them_are_not_passed_over(write):
+    path = write("y = MatMul(x, w)", w=W)
+    file = shutil.copy(DATA / "sb3/ppo_normalized/vecnormalize.pkl", path.parent)
+    with pytest.raises(pdjax.InputError, match="not part of its graph"):
+        pdjax.load(path)
+    assert pdjax.load(path, normalizer=False).normalizer is None
+    mean = np.asarray(pdjax.load(path, normalizer=file).normalizer.mean)
+    assert pdjax.load(write("c = Sub(x, m) y = MatMul(c, w)", w=W, m=mean)).normalizer is None
 
 
 def test_a_clip_to_one_is_ambiguous_only_under_other_bounds(write):

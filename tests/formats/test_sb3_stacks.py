@@ -8,7 +8,9 @@ import pytest
 import pdjax
 from pdjax.formats.export.layout import pack
 from pdjax.jobs.pairing import env_for
-from pdjax.policy.spaces import Box
+from pdjax.policy.spaces import Box, Group
+from pdjax.policy.task import TIME_FEATURE, Task
+from support.any_spaces import Showing
 from support.common import DATA
 from support.probes import Noise
 
@@ -44,7 +46,7 @@ def test_images_may_have_their_channels_first_or_last_and_export_to_c(tmp_path):
     )
     np.testing.assert_allclose(first, last, atol=1e-6)
     env.observation_space = Box((2, 36, 44))
-    assert env_for([policy], env) is env
+    assert env_for([policy], env).observation_space == env.observation_space
     with pytest.raises(pdjax.InputError, match="frame_stack=2"):
         env_for([pdjax.load(AGENTS / "cnn_stack_2")], env)
     assert pdjax.export(policy, tmp_path / "a.c").max_action_error < 1e-4
@@ -57,6 +59,17 @@ def test_an_image_with_three_equal_sides_is_read_as_it_comes(frames):
     for obs, expected in zip(reference["obs"], reference["action"], strict=True):
         action, memory = policy.step(obs, memory)
         np.testing.assert_allclose(action, expected, atol=1e-4)
+
+
+def test_a_dict_agent_trained_with_a_time_feature_is_given_one():
+    policy = pdjax.load(DATA / "sb3/td3")
+    read = Group.of({"goal": Box((1,)), "observation": Box((2,))})
+    shown = Group.of(dict.fromkeys(("goal", "observation", "other"), Box((1,))))
+    env = Showing(shown, policy.action_space)
+    with pytest.raises(pdjax.InputError, match="time_feature=True"):
+        env_for([policy.replace(observation_space=read)], env)
+    timed = policy.replace(observation_space=read, task=Task("Reach-v1", wrappers=(TIME_FEATURE,)))
+    assert env_for([timed], env).observation_space["observation"] == Box((2,))
 
 
 def test_a_wrong_count_of_frames_is_refused():

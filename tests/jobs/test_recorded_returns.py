@@ -23,6 +23,11 @@ def balance(obs):
     return int(obs[2] + 0.5 * obs[3] > 0)
 
 
+def paying_double():
+    env = gym.make("CartPole-v1", max_episode_steps=100)
+    return gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
+
+
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     """Minari datasets of CartPole under a limit of 100 steps, by whether they name an eval_env."""
@@ -82,6 +87,7 @@ def test_a_datasets_own_evaluation_task_is_played_also_once_saved(recorded, tmp_
     [
         (lambda: pdjax.make_env("CartPole-v1"), "cut after 100 steps"),
         (lambda: pdjax.make_env("CartPole-v0", max_episode_steps=100), "recorded on CartPole-v1"),
+        (lambda: paying_double, "plays CartPole-v1(max_episode_steps=100) + TransformReward"),
         (
             lambda: gym.make("CartPole-v1", max_episode_steps=100, sutton_barto_reward=True),
             "sutton",

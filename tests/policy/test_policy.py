@@ -1,3 +1,5 @@
+import types
+
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -5,8 +7,9 @@ import numpy as np
 import pytest
 
 import pdjax
+from pdjax.jobs.functions import from_function
 from pdjax.policy.normalizer import Moments, Normalizer
-from pdjax.policy.spaces import Box, Discrete
+from pdjax.policy.spaces import Box, Discrete, Group
 from support.common import DATA
 from support.probes import Corridor, Noise
 
@@ -87,6 +90,56 @@ def test_moments_ignore_batching_and_invalid_rows():
     np.testing.assert_allclose(moments.mean, data[valid].mean(0), rtol=1e-5)
     np.testing.assert_allclose(moments.variance[:3], data[valid].var(0)[:3], rtol=1e-5)
     assert abs(moments.normalizer()(jnp.full(4, 8.91))[3]) < 0.01  # A constant is not magnified.
+
+
+@pytest.mark.parametrize("mean", [47.37, -1234.5, 0.3])
+def test_an_input_is_scaled_if_it_varies_by_more_than_rounding(mean):
+    noise = np.random.default_rng(0).normal(size=20_000)
+    jitter = np.spacing(np.float32(mean)) * (noise > 0)
+    data = jnp.asarray(mean + np.stack([2e-6 * mean * noise, jitter, 0 * noise], 1), jnp.float32)
+    moments = Moments.empty(3)
+    for rows in np.split(data, 4):
+        moments = moments.update(rows, jnp.ones(len(rows), bool))
+    scaled = moments.normalizer()(data)
+    np.testing.assert_allclose(np.sqrt(np.mean(scaled**2, 0)), [1, 0, 0], atol=0.06)
+
+
+class Tensor:
+    """As a torch tensor with a gradient is: NumPy cannot read it until it is detached."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        raise RuntimeError("It requires a gradient.")
+
+    def is_floating_point(self):
+        return True
+
+    def float(self):
+        return self
+
+    def detach(self):
+        return types.SimpleNamespace(cpu=lambda: self.values)
+
+
+def test_act_takes_tensors_and_names_what_is_no_observation():
+    policy, obs = pdjax.load(DATA / "sb3/td3"), np.float32([0.6, 0.8, 1])
+    action = policy.act(Tensor(obs))
+    assert isinstance(action, np.ndarray) and action == policy.act(obs)
+    parts = policy.replace(observation_space=Group.of({"a": Box((2,)), "b": Box((1,))}))
+    assert parts.act({"a": Tensor(obs[:2]), "b": [1], "mission": "swing up"}) == action
+    for wrong in ((obs, {}), None):  # The first is all that reset() gave.
+        with pytest.raises(pdjax.InputError, match="Expected an array"):
+            policy.act(wrong)
+
+
+@pytest.mark.parametrize(
+    "env", ["CartPole-v1", gym.make("CartPole-v1"), lambda: gym.make("CartPole-v1")]
+)
+def test_a_function_takes_its_spaces_from_a_task_in_any_form(env):
+    policy = from_function(lambda obs: jnp.int32(obs[2] > 0), env)
+    assert policy.act(np.float32([[0, 0, 1, 0], [0, 0, -1, 0]])).tolist() == [1, 0]
 
 
 def test_a_float64_normalizer_survives_float32():

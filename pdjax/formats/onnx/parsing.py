@@ -67,7 +67,7 @@ def parse(path: Path) -> tuple[Program, dict[str, str]]:
     read = tuple(_input(each) for each in sorted(inputs, key=lambda x: x.name))
     if not read:
         raise InputError(f"its output {output} reads no observation. Export the policy again.")
-    tensors = _Tensors(path.parent)
+    tensors = _Tensors(path)
     constants = {name: tensors.read(tensor) for name, tensor in stored.items() if name in needed}
     program = Program(
         read, tuple(_decoded(n, tensors, opsets[0]) for n in nodes), constants, output
@@ -175,8 +175,8 @@ def _nodes(graph: onnx.GraphProto, guards: tuple[Guard, ...] = ()) -> Iterator[N
 class _Tensors:
     """Reads one model's arrays, within the limits on their sizes."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._total = folder.resolve(), 0
+    def __init__(self, model: Path) -> None:
+        self._model, self._folder, self._total = model, model.parent.resolve(), 0
 
     def read(self, tensor: onnx.TensorProto) -> np.ndarray:
         dtype = _jax_dtype(tensor.data_type)
@@ -190,11 +190,20 @@ class _Tensors:
         with np.errstate(over="ignore"):
             return np.asarray(array).astype(dtype)
 
+    def _is_linked_like_the_model(self, location: str) -> bool:
+        """The Hub's cache links all of a repository's files into one folder."""
+        links = self._folder / self._model.name, self._folder / location
+        if not all(
+            x.is_symlink() and x.parent.resolve().is_relative_to(self._folder) for x in links
+        ):
+            return False
+        return len({(x.parent / x.readlink()).parent.resolve() for x in links}) == 1
+
     def _read_external(self, tensor: onnx.TensorProto) -> np.ndarray:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries["location"]
         file = (self._folder / location).resolve()
-        if not file.is_relative_to(self._folder):
+        if not file.is_relative_to(self._folder) and not self._is_linked_like_the_model(location):
             raise InputError(
                 f"it keeps weights in {location}, which leads outside its own folder. Put that "
                 "file itself beside it, or export a single file."

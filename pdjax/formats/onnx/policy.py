@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.formats.onnx.program import Input, Node, Place, Program
+from pdjax.formats.onnx.readings import boundings
 from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.networks import Memory, Params
 from pdjax.policy.policy import Policy
@@ -19,8 +20,6 @@ from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Shape, Space
 from pdjax.policy.wrap import unflatten
 
 _SOFTMAXES = ("LogSoftmax", "Softmax")
-_SELECTING = ("Expand", "Gather", "Slice", "Split", "Transpose")
-_AS_THEY_ARE = 'load it with bounding="clip" (--bounding clip)'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +32,9 @@ class OnnxNetwork:
     bounding: Bounding | None  # As the user stated it.
     choices: Discrete | None = None  # The output is one of these, which the head reads one-hot.
     knows_spaces: bool = False
-    notes: tuple[str, ...] = ()
+    other_boundings: tuple[Bounding, ...] = ()  # Than the head's, that the file may mean.
+    input_note: str = ""
+    bounding_note: str = ""
 
     def initial_memory(self, batch_shape: Shape) -> Memory:
         return ()
@@ -118,7 +119,9 @@ def fitted(policy: Policy, observed: Space, actions: ActionSpace) -> Policy:
 
 def assumed(policy: Policy) -> tuple[str, ...]:
     """What `fitted` had to assume about a policy, as notes for a report."""
-    return policy.network.notes if isinstance(policy.network, OnnxNetwork) else ()
+    network = policy.network
+    notes = (network.input_note, network.bounding_note) if isinstance(network, OnnxNetwork) else ()
+    return tuple(filter(None, notes))
 
 
 def _fit_observations(network: OnnxNetwork, given: Space) -> OnnxNetwork:
@@ -131,8 +134,8 @@ def _fit_observations(network: OnnxNetwork, given: Space) -> OnnxNetwork:
     if len(inputs) > 1 or not (_can_feed(given, inputs[0]) or len(fitting) == 1):
         return network
     space = given if _can_feed(given, inputs[0]) else Group.of(fitting)
-    notes = (f"The ONNX policy's one input is fed {space}.",) if len(parts) > 1 else ()
-    return dataclasses.replace(network, observation_space=space, notes=notes)
+    note = f"The ONNX policy's one input is fed {space}." if len(parts) > 1 else ""
+    return dataclasses.replace(network, observation_space=space, input_note=note)
 
 
 def _can_feed(space: Space, wanted: Input) -> bool:
@@ -161,31 +164,34 @@ def _fit_choices(network: OnnxNetwork, head: Head, actions: Discrete) -> tuple[O
 
 
 def _fit_real_actions(network: OnnxNetwork, actions: Box) -> tuple[OnnxNetwork, Head]:
-    center, radius = actions.center_and_radius
-    limit = _unit_limit(network.program, network.output)
-    if network.bounding or not limit or (not center.any() and np.all(radius == 1)):
-        return network, Head(actions, bounding=network.bounding or "clip")
-    if limit == "Clip":
-        raise InputError(
-            f"The ONNX policy clips its outputs to [-1, 1], but the task takes {actions}. If they "
-            f"are actions as they stand, {_AS_THEY_ARE}. If [-1, 1] stands for the task's bounds, "
-            'load it with bounding="scale".'
+    if network.bounding:
+        return network, Head(actions, bounding=network.bounding)
+    usual, *others = boundings(network.program, network.output, actions)
+    note = ""
+    if usual != "clip":
+        ending = "ends in a tanh" if usual == "scale" else "is given the tanh that its export lacks"
+        note = (
+            f"The ONNX policy {ending}, and [-1, 1] is stretched over the task's actions, "
+            f"{actions}. If its outputs are actions as they stand, load it with "
+            f"{option('bounding', 'clip')}."
         )
-    note = (
-        f"The ONNX policy ends in a tanh, so [-1, 1] is stretched over the task's actions, "
-        f"{actions}. If its outputs are actions as they stand, {_AS_THEY_ARE}."
-    )
-    network = dataclasses.replace(network, notes=(*network.notes, note))
-    return network, Head(actions, bounding="scale")
+    network = dataclasses.replace(network, other_boundings=tuple(others), bounding_note=note)
+    return network, Head(actions, bounding=usual)
 
 
-def _unit_limit(program: Program, name: str) -> str | None:
-    """Tanh or Clip, if that is what finally keeps a value within [-1, 1]."""
-    clipped = False
-    while (last := program.source(name)).operator in (*_SELECTING, "Clip", "Concat"):
-        if last.operator == "Clip":
-            bounds: list[Any] = [program.constants.get(x) for x in last.inputs[1:]]
-            bounds = bounds or [last.attributes.get(edge) for edge in ("min", "max")]
-            clipped |= [np.ravel(bound).tolist() for bound in bounds] == [[-1], [1]]
-        name = last.inputs[0]
-    return "Tanh" if last.operator == "Tanh" else "Clip" if clipped else None
+def readings_of(policy: Policy) -> list[Policy]:
+    """A policy for each bounding that is still open, its own first. In them the choice is made."""
+    network = policy.network
+    if not isinstance(network, OnnxNetwork) or not network.other_boundings:
+        return [policy]
+    settled = dataclasses.replace(network, other_boundings=())
+    return [
+        policy.replace(network=settled, head=dataclasses.replace(policy.head, bounding=bounding))
+        for bounding in (policy.head.bounding, *network.other_boundings)
+    ]
+
+
+def with_bounding_note(policy: Policy, note: str) -> Policy:
+    network = policy.network
+    assert isinstance(network, OnnxNetwork)
+    return policy.replace(network=dataclasses.replace(network, bounding_note=note))

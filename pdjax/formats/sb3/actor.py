@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from pdjax.errors import InputError
+from pdjax.formats.activations import from_jax
 from pdjax.formats.sb3.archive import Agent
 from pdjax.formats.sb3.inputs import Inputs, lay_out
 from pdjax.policy.encoders import NATURE, Encoded, Encoders
@@ -35,7 +36,7 @@ _WRAP_IT = "Rewrite its actor as a JAX function and wrap that with pdjax.from_fu
 
 
 def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
-    policy_class, options = _policy_class(agent), dict(agent.value("policy_kwargs") or {})
+    policy_class, options = _policy_class(agent), agent.policy_options()
     extractor = options.get("features_extractor_class")
     if extractor and extractor.name not in _EXTRACTORS:
         raise InputError(f"it has its own features extractor. {_WRAP_IT}")
@@ -69,7 +70,7 @@ def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
     network = module(
         hidden=tuple(layer["kernel"].shape[1] for layer in layers[:-1]),
         outputs=last_kernel.shape[1],
-        activation=_activation(options, "tanh" if policy_class == "ActorCriticPolicy" else "relu"),
+        activation=_activation(agent, "tanh" if policy_class == "ActorCriticPolicy" else "relu"),
         use_bias="bias" in layers[0],
         spread=log_std_kind,
     )
@@ -79,7 +80,7 @@ def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
 
 def _policy_class(agent: Agent) -> str:
     """The class for vectors that the agent's is, or that it only adds an extractor to."""
-    qualified = agent.value("policy_class").name
+    qualified = agent.policy_class()
     package, *modules, name = qualified.split(".")
     if name in ("CnnPolicy", "MultiInputPolicy") and modules:
         name = f"{modules[0].upper()}Policy"
@@ -164,16 +165,19 @@ def _take_log_std(
     return "gsde", np.broadcast_to(log_std, last_shape)
 
 
-def _activation(options: dict[str, Any], default: str) -> str:
-    if "activation_fn" not in options:
+def _activation(agent: Agent, default: str) -> str:
+    if (name := agent.activation()) is None:
         return default
-    name = options["activation_fn"].name
-    short = name.rpartition(".")[2].lower()
-    if not name.startswith("torch.nn.") or short not in _ACTIVATIONS:
+    found = None
+    if name.startswith("torch.nn."):
+        found = _ACTIVATIONS.get(name.rpartition(".")[2].lower())
+    elif name.startswith("jax.nn."):
+        found = from_jax(name.removeprefix("jax.nn."))
+    if found is None:
         raise InputError(
             f"its activation is {name}; pdjax has {', '.join(ACTIVATIONS)}. {_WRAP_IT}"
         )
-    return _ACTIVATIONS[short]
+    return found
 
 
 def _head(agent: Agent, policy_class: str, options: dict[str, Any], network: MLP) -> Head:

@@ -28,6 +28,10 @@ from pdjax.policy.spaces import Box, Discrete
 Parts = dict[str | None, np.ndarray]  # Of a dict observation; or the whole, under None.
 MAX_INPUTS = 2**24
 _MAX_DATA_BYTES = 2**26
+NOT_AN_AGENT = (
+    "it is a zip, but lacks the data and policy.pth of a Stable-Baselines3 agent. Pass the file "
+    "that model.save() wrote."
+)
 _NOT_THE_ACTOR = re.compile(r"critic|\w+_target\.|(mlp_extractor\.)?value_net\.|vf_features")
 
 
@@ -64,16 +68,31 @@ class Agent:
     @classmethod
     def read(cls, path: Path, weights: bool = True) -> Self:
         data = _member(path, "data", _MAX_DATA_BYTES)
-        state_dict = _member(path, "policy.pth") if weights else b""
-        if data is None or state_dict is None:
-            raise InputError(
-                "it is a zip, but lacks the data and policy.pth of a Stable-Baselines3 agent. "
-                "Pass the file that model.save() wrote."
-            )
-        actor = (
-            read_state_dict(state_dict, lambda k: not _NOT_THE_ACTOR.match(k)) if weights else {}
-        )
+        state_dict = _member(path, "policy.pth") if weights else None
+        if data is None:
+            raise InputError(NOT_AN_AGENT)
+        actor = {}
+        if state_dict is not None:
+            actor = read_state_dict(state_dict, lambda name: not _NOT_THE_ACTOR.match(name))
         return cls(path, read_json(data.decode("utf-8-sig")), actor)
+
+    def policy_class(self) -> str:
+        return str(self.value("policy_class").name)
+
+    def policy_options(self) -> dict[str, Any]:
+        return dict(self.value("policy_kwargs") or {})
+
+    def activation(self) -> str | None:
+        """Its qualified name, unless it is the policy's default."""
+        chosen = self.policy_options().get("activation_fn")
+        return None if chosen is None else str(chosen.name)
+
+    def gradient_squares(self) -> list[np.ndarray]:
+        """Adam's mean squares, for each of an off-policy actor's arrays in order."""
+        names = ("actor.optimizer.pth", "policy.optimizer.pth")
+        saved = next(filter(None, (_member(self.path, name) for name in names)), None)
+        squares = read_state_dict(saved, lambda name: name.endswith(".exp_avg_sq")) if saved else {}
+        return list(squares.values())
 
     @property
     def is_off_policy(self) -> bool:
@@ -114,12 +133,8 @@ class Agent:
         A first-layer weight's gradient is its bias's times the input, and Adam keeps the mean
         square of both.
         """
-        saved = _member(self.path, "actor.optimizer.pth") or _member(
-            self.path, "policy.optimizer.pth"
-        )
-        squares = read_state_dict(saved, lambda name: name.endswith(".exp_avg_sq")) if saved else {}
         sizes = {key: space.size for key, space in self.observed_spaces().items()}
-        for kernel, bias in itertools.pairwise(squares.values()):
+        for kernel, bias in itertools.pairwise(self.gradient_squares()):
             if kernel.shape == (*bias.shape, sum(sizes.values())) and bias.sum() > 0:
                 scales = np.sqrt(kernel.sum(0) / bias.sum())
                 ends = np.cumsum(list(sizes.values()))

@@ -129,13 +129,13 @@ def _is_left_to(file: Statistics, agent: Agent, others: list[Agent]) -> bool:
     rivals = [other for other in others if not agent.is_of_run(other)]
     if file.path.parent != agent.path.parent:  # In its own folder, or its settings' folder.
         rivals = []
-    return name_fits(file.path, agent.path) and not any(
-        name_fits(file.path, other.path) and _could_be_own(file, other, certain=True)
+    return _name_fits(file.path, agent.path) and not any(
+        _name_fits(file.path, other.path) and _could_be_own(file, other, certain=True)
         for other in rivals
     )
 
 
-def name_fits(statistics: Path, model: Path) -> bool:
+def _name_fits(statistics: Path, model: Path) -> bool:
     """Whether the name of the statistics has no word that the model's lacks."""
     return set(_words(statistics)) - _EMPTY_WORDS <= set(_words(model))
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pdjax.errors import require_count
+from pdjax.errors import InputError, require_count
 from pdjax.formats.checks import check_arrays
 from pdjax.formats.sb3 import actor, ownership, vec_normalize
-from pdjax.formats.sb3.archive import Agent
+from pdjax.formats.sb3.archive import NOT_AN_AGENT, Agent
 from pdjax.formats.sb3.folder import Folder
+from pdjax.formats.sb3.sbx import SbxAgent
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.origin import Origin
 from pdjax.policy.policy import Policy
@@ -32,6 +33,10 @@ _ANT_FORCE_INPUTS = 84
 
 def read(path: Path, normalizer: vec_normalize.Choice, frame_stack: int | None) -> Policy:
     agent, folder = Agent.read(path), Folder.around(path)
+    if not agent.weights:
+        if "policy" not in agent.data:
+            raise InputError(NOT_AN_AGENT)
+        agent = SbxAgent.of(agent)
     frames = frame_stack or folder.config.get("frame_stack", 1)
     require_count("frame_stack", frames, most=MAX_FRAMES)
     network, params, head, inputs = actor.convert(agent, frames)
