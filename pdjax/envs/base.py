@@ -84,9 +84,7 @@ class Env(abc.ABC):
     one_at_a_time = False  # Whether it has a single simulator, so that jobs use batches of one.
     resource: Hashable = None  # That simulator's identity, which another environment may share.
     truncates_itself = False  # Whether the engine's flags end episodes, whatever limit it states.
-    wrappers: tuple[
-        str, ...
-    ] = ()  # The classes that it is built of, if they are the user's choice.
+    wrappers: tuple[str, ...] = ()  # Of a Gymnasium environment, outermost first; then its class.
     step_bytes = 0  # The memory that a step of one episode works in, beyond its state.
     frames_per_second = 30.0
     time_feature = False

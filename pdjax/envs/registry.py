@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from pdjax.envs.adapters import gymnasium_tasks
+from pdjax.envs.adapters import gymnasium_stock, gymnasium_tasks
 from pdjax.envs.adapters.gymnasium import HostEnv
 from pdjax.envs.base import Env
 from pdjax.envs.mujoco.env import MujocoEnv
@@ -104,24 +104,21 @@ def _gymnasium_task(name: str, engine: str | None, kwargs: dict[str, Any]) -> En
         from pdjax.envs.adapters.classic_control import ClassicControlEnv
 
         env = ClassicControlEnv(spec, kwargs)
+    elif engine == "gymnasium":
+        env = HostEnv.named(spec, kwargs)
     else:
-        env = (
-            HostEnv.named(spec, kwargs)
-            if engine == "gymnasium"
-            else MujocoEnv(spec, kwargs, engine)
-        )
-    env.task = gymnasium_tasks.task_of(
-        spec, f"gymnasium:{name}" if ":" in name else spec.id, kwargs
-    )
+        env = MujocoEnv(spec, kwargs, engine)
+    full_name = f"gymnasium:{name}" if ":" in name else spec.id
+    env.task = gymnasium_stock.task_of(spec, full_name, kwargs)
     # A model file may change between two calls, and a host environment holds simulators.
-    is_known = env.task and "xml_file" not in env.task.kwargs and gymnasium_tasks.ships(spec)
+    is_known = env.task and "xml_file" not in env.task.kwargs and gymnasium_stock.ships(spec)
     env.cache_key = () if is_known and env.pure else None
     return env
 
 
 def _fast_engines(spec: EnvSpec, kwargs: dict[str, Any]) -> list[str]:
     """They go by the class that is built, whatever its id."""
-    cls = gymnasium_tasks.stock_class(spec)
+    cls = gymnasium_stock.stock_class(spec)
     if cls is None or not kwargs.get("max_episode_steps", spec.max_episode_steps):
         return []
     if cls.__module__.startswith("gymnasium.envs.classic_control."):
@@ -140,9 +137,8 @@ def _from_object(env: Any) -> Env:
     if hasattr(first, "step_env"):
         from pdjax.envs.adapters.gymnax import GymnaxEnv
 
-        return GymnaxEnv(
-            first, params[0] if params else first.default_params, truncates_itself=True
-        )
+        settings = params[0] if params else first.default_params
+        return GymnaxEnv(first, settings, truncates_itself=True)
     if "brax.envs" in sys.modules and isinstance(env, sys.modules["brax.envs"].Env):
         from pdjax.envs.adapters.brax import BraxEnv
 

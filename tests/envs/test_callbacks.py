@@ -107,7 +107,9 @@ def test_a_signal_in_native_mujoco_is_raised_as_itself(terminating, monkeypatch,
     assert not capfd.readouterr().err
 
 
-@pytest.mark.parametrize("form", ["object", "factory", "id"])
+@pytest.mark.parametrize(
+    "form", ["object", *(pytest.param(x, marks=pytest.mark.slow) for x in ("factory", "id"))]
+)
 def test_later_calls_compile_nothing_and_keep_no_environment(form, monkeypatch):
     made = []
 

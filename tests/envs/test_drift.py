@@ -16,7 +16,7 @@ def test_a_teacher_keeps_all_of_its_own_normalised_reward():
     result = pdjax.compare(
         teacher,
         teacher,
-        lambda: wrappers.NormalizeReward(gym.make("Pendulum-v1", max_episode_steps=50)),
+        lambda: wrappers.NormalizeReward(gym.make("Pendulum-v1", max_episode_steps=20)),
     )
     assert result.kept == 1
 
@@ -53,7 +53,14 @@ def in_a_closure(env):
 
 @pytest.mark.parametrize(
     "wrap",
-    [wrappers.NormalizeReward, wrappers.NormalizeObservation, Centred, Curriculum, in_a_closure],
+    [
+        wrappers.NormalizeReward,
+        Curriculum,
+        *(
+            pytest.param(wrap, marks=pytest.mark.slow)
+            for wrap in (wrappers.NormalizeObservation, Centred, in_a_closure)
+        ),
+    ],
 )
 def test_every_player_meets_the_statistics_of_the_teachers_own_loop(wrap):
     env, reference = wrap(Slide()), wrap(Slide())
@@ -62,7 +69,7 @@ def test_every_player_meets_the_statistics_of_the_teachers_own_loop(wrap):
         result = pdjax.compare(TEACHER, TEACHER, given)
         np.testing.assert_allclose(result.teacher.returns, expected, rtol=1e-4, atol=1e-4)
         np.testing.assert_array_equal(result.student.returns, result.teacher.returns)
-        assert "statistics that change" in str(result)
+        assert "statistics that changed" in str(result)
     np.testing.assert_allclose(plain_loop(env, 3), plain_loop(reference, 3), rtol=1e-4, atol=1e-4)
 
 

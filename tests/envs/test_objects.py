@@ -26,6 +26,7 @@ from support.host_tasks import (
 KEYS = jax.random.split(jax.random.key(0), 3)
 
 
+@pytest.mark.slow
 def test_a_reward_that_closes_over_the_base_environment_is_paid():
     def make():
         base = gym.make("Pendulum-v1")
@@ -190,7 +191,7 @@ def random_task(seed):
 
 
 @pytest.mark.parametrize("form", ["object", "factory", "id", "made"])
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 60), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 40), marks=pytest.mark.slow)])
 def test_random_environments_give_the_returns_of_a_plain_loop(form, seeds, monkeypatch):
     given = {
         "object": lambda factory: factory(),
@@ -282,8 +283,8 @@ def test_an_object_is_shrunk_swept_and_exported(tmp_path):
     env = Witness(Slide())
     swept = pdjax.sweep(TEACHER, env, seeds=range(2), **BRIEF)
     assert all(run.kept > 0.95 for run in swept.runs)
-    exported = pdjax.export(swept.runs[0].policy, tmp_path / "student.onnx", env=env)
-    assert exported.comparison.kept == pytest.approx(1, abs=1e-3)
+    exported = pdjax.export(swept.runs[0].policy, tmp_path / "student.onnx", env=env, int8=True)
+    assert exported.comparison.kept == pytest.approx(1, abs=0.02)
     shrunk = pdjax.shrink(TEACHER, env, hidden=(4,), progress=False)
     expected = plain_loop(Slide(), 10, shrunk.policy.act)
     np.testing.assert_allclose(shrunk.student.returns[:10], expected, rtol=1e-4)

@@ -134,6 +134,7 @@ def test_a_changed_object_is_compiled_again():
     task.pay, own._reward = 5, lambda obs, action: 3 * jnp.ones(())
     assert (mean_return(task, policy), mean_return(made, policy)) == (5000, 5000)
     assert mean_return(own, own_policy) == 15
+    assert "cut at 1,000 steps" in made.notes[0]
 
 
 def test_a_gymnax_task_registered_again_is_another_task(monkeypatch):

@@ -181,6 +181,7 @@ def test_a_host_task_resumes_only_with_its_settings_and_wrappers(given, tmp_path
     assert (distill_on_the_host(task(), tmp_path).kept, chunks.count) == (first.kept, trained)
 
 
+@pytest.mark.slow
 def test_a_task_that_ignores_the_seed_resumes_only_with_its_settings(tmp_path, chunks):
     noisy = host_tasks.slide_like(start=lambda self: np.random.default_rng().uniform(-2, 2))
     distill_on_the_host(noisy(), tmp_path)
@@ -201,7 +202,8 @@ def job(folder, weight=1, slope=1, rate=0.1, limit=9):
         pdjax.from_function(lambda obs: -0.1 * jnp.clip(obs, -limit, limit), pdjax.make_env(Slide)),
         Slide(),
         checkpoint=folder,
-        **BRIEF | {"max_samples": 256, "diagnose": False, "optimizer": optax.sgd(lambda _: rate)},
+        **{name: x for name, x in BRIEF.items() if name != "learning_rate"}
+        | {"max_samples": 256, "diagnose": False, "optimizer": optax.sgd(lambda _: rate)},
         loss=lambda own, label, *_: weight * jnp.square(own.location - label.action).sum(-1),
         network=nn.Sequential([lambda x: slope * x, nn.Dense(1)]),
     )

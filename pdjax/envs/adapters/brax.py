@@ -25,11 +25,14 @@ with contextlib.redirect_stdout(io.StringIO()):  # MJX prints when Warp is absen
     from brax.envs.wrappers import training
 
 _BOOKKEEPING = (training.AutoResetWrapper, training.VmapWrapper, training.EvalWrapper)
+_USUAL_STEPS = 1000
 
 
-def _layers(env: Any) -> list[Any]:
+def _timers(env: Any) -> list[Any]:
+    """The `EpisodeWrapper`s in it, however deep."""
     inner = [x for x in vars(env).values() if isinstance(x, envs.Env)]
-    return [env, *_layers(inner[0])] if inner else [env]
+    own = [env] if isinstance(env, training.EpisodeWrapper) else []
+    return own + _timers(inner[0]) if inner else own
 
 
 def _unbatched(env: Any) -> Any:
@@ -48,10 +51,18 @@ def _unbatched(env: Any) -> Any:
 class BraxEnv(Env):
     _renderer: MujocoRenderer | None = None
 
-    def __init__(self, env: Any, max_episode_steps: int = 1000, action_repeat: int = 1) -> None:
-        self._source, self._defaults = env, (max_episode_steps, action_repeat)
+    def __init__(
+        self, env: Any, max_episode_steps: int | None = None, action_repeat: int = 1
+    ) -> None:
+        """The limit and the repeat are for a task that has no `EpisodeWrapper`."""
+        self._source, self._defaults = env, (max_episode_steps or _USUAL_STEPS, action_repeat)
         self._adapt()
         self.name = f"brax:{type(env.unwrapped).__name__.lower()}"
+        if not max_episode_steps and not _timers(env):
+            self.notes = (
+                f"{self.name} states no time limit, so episodes are cut at {_USUAL_STEPS:,} "
+                "steps; brax's EpisodeWrapper sets another.",
+            )
         self.engine = f"brax-{env.backend}" if hasattr(env, "backend") else "brax"
         self.frames_per_second = 1 / float(getattr(env, "dt", 1 / 30)) / self._repeat
         self._expect_slow_steps_on_a_cpu()
@@ -62,9 +73,9 @@ class BraxEnv(Env):
 
     def _adapt(self) -> None:
         env, (self.max_episode_steps, self._repeat) = _unbatched(self._source), self._defaults
-        timers = [x for x in _layers(env) if isinstance(x, training.EpisodeWrapper)]
-        if timers:
+        if timers := _timers(env):
             self.max_episode_steps = min(-(-x.episode_length // x.action_repeat) for x in timers)
+        # With nothing around it, pdjax's own limit and repeat do the same with less state.
         if timers == [env] and type(env) is training.EpisodeWrapper:
             env, self._repeat, timers = env.env, env.action_repeat, []
         self._env, self.truncates_itself = env, bool(timers)
@@ -81,7 +92,7 @@ class BraxEnv(Env):
         return origin_of(name, type(self._env.unwrapped), "brax.envs", "_envs")
 
     @classmethod
-    def named(cls, name: str, /, max_episode_steps: int = 1000, **kwargs: Any) -> "BraxEnv":
+    def named(cls, name: str, /, max_episode_steps: int = _USUAL_STEPS, **kwargs: Any) -> "BraxEnv":
         require_choice("brax task", name, envs._envs)
         try:
             with without_mujoco_log():

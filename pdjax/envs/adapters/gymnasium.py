@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
-from pdjax.envs.adapters import gymnasium_tasks
+from pdjax.envs.adapters import gymnasium_stock, gymnasium_tasks
 from pdjax.envs.base import FALLBACK_EPISODE_STEPS, Env, EnvState, Outcome
 from pdjax.envs.callbacks import Guard, call_host
 from pdjax.envs.host.copies import Copies
@@ -66,7 +66,7 @@ class HostEnv(Env):
         return cls(
             lambda: gymnasium_tasks.build(spec, kwargs),
             lambda: gymnasium_tasks.build(spec, kwargs | {"render_mode": "rgb_array"}),
-            is_checked=gymnasium_tasks.stock_class(spec) is not None,
+            is_checked=gymnasium_stock.stock_class(spec) is not None,
         )
 
     def tree_flatten(self) -> tuple[tuple[Any], Hashable]:
@@ -105,7 +105,7 @@ class HostEnv(Env):
             notes.append(f"Copies of {self.name} {self._copies.value}, so only one was played.")
         if self.pool.has_drifted:
             notes.append(
-                f"The wrappers of {self.name} have statistics that change as it is played. "
+                f"The wrappers of {self.name} have statistics that changed as it was played. "
                 "Episodes that were compared started from the same ones."
             )
         return tuple(notes)

@@ -1,10 +1,7 @@
 """Finding and building Gymnasium's own environments, and reading their spaces."""
 
-import ast
 import contextlib
-import functools
 import importlib
-import inspect
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,12 +11,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
-from pdjax.envs.stock import is_stock
 from pdjax.errors import InputError, missing_extra, require_extra, suggest
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Space
-from pdjax.policy.task import Task
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -56,52 +51,6 @@ def _import_registering(module: str, name: str) -> None:
                 f"the folder of {package}.py."
             ) from None
         raise InputError(f"{name} needs a missing package ({error}). Install it.") from error
-
-
-def stock_class(spec: EnvSpec) -> type | None:
-    """The class that it builds, if that is Gymnasium's own and nothing patches or wraps it."""
-    creator: Any = spec.entry_point
-    if isinstance(creator, str) and creator.startswith("gymnasium.envs."):
-        try:
-            creator = load_env_creator(creator)
-        except (gym.error.DependencyNotInstalled, ImportError):  # `build` explains it.
-            return None
-    is_own = isinstance(creator, type) and creator.__module__.startswith("gymnasium.envs.")
-    is_plain = not spec.additional_wrappers and is_stock(gym.wrappers.TimeLimit)
-    return creator if is_own and is_plain and is_stock(creator) else None
-
-
-def task_of(spec: EnvSpec, name: str, kwargs: dict[str, Any]) -> Task | None:
-    """What builds it in a process where Gymnasium's ids mean what they usually do."""
-    if (shipped := _shipped_specs().get(spec.id)) is None:
-        return Task.of(name, kwargs)
-    cls = stock_class(spec)
-    if cls is None or cls is not stock_class(shipped) or shipped.kwargs.keys() - spec.kwargs.keys():
-        return None
-    usual, own = (x.kwargs | {"max_episode_steps": x.max_episode_steps} for x in (shipped, spec))
-    changed = {key: x for key, x in own.items() if key not in usual or repr(x) != repr(usual[key])}
-    return (
-        Task.of(name, changed | kwargs)
-        if (own | kwargs)["max_episode_steps"] or not changed
-        else None
-    )
-
-
-def ships(spec: EnvSpec) -> bool:
-    """Whether its id is one of Gymnasium's."""
-    return spec.id in _shipped_specs()
-
-
-@functools.cache
-def _shipped_specs() -> dict[str, EnvSpec]:
-    """From Gymnasium's source, since its registry forgets a task that is registered over."""
-    specs = {}
-    for node in ast.walk(ast.parse(inspect.getsource(gym.envs))):
-        if isinstance(node, ast.Call) and ast.unparse(node.func) == "register":
-            with contextlib.suppress(ValueError):  # A retired task's entry point is a function.
-                fields: Any = {x.arg: ast.literal_eval(x.value) for x in node.keywords}
-                specs[fields["id"]] = EnvSpec(**fields)
-    return specs
 
 
 def name_of(env: gym.Env[Any, Any]) -> str:
