@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import typing
+import zipfile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -97,10 +98,20 @@ def _read(
 
         return onnx_reading.read(path, normalizer, bounding)
     if start.startswith(_ZIP):
+        _refuse_other_zips(path)
         return sb3_reading.read(path, normalizer, frame_stack)
     if start[8:9] == b"{":
         return native_reading.read(path)
     raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
+
+
+def _refuse_other_zips(path: Path) -> None:
+    with zipfile.ZipFile(path) as opened:
+        names = [name.rpartition("/")[2] for name in opened.namelist()]
+    if "data" not in names and "data.pkl" in names:
+        raise InputError(f"torch wrote it. Export the policy with torch.onnx.export. {_FORMATS}")
+    if names and all(name.endswith(".npy") for name in names):
+        raise InputError(f"it holds NumPy's arrays, as a dataset does, and no policy. {_FORMATS}")
 
 
 def locate(source: PathLike) -> Path:

@@ -83,8 +83,10 @@ def _recorded_episodes(
     # A simulator of the user's may cut episodes by rules of its own.
     if env.on_the_host and recorded_on and not recorded_on.differs_from(measured_on):
         unfinished[:-1] = False
+    # So may any task, if the longest episodes played end just where the dataset's do.
     if longest in (student.lengths.max(), max(student.lengths.max(), random.lengths.max())):
         unfinished &= lengths < longest
+    # The last episode may just be where the recording stopped.
     by_a_limit = (unfinished & (lengths == longest))[:-1].any()
     if by_a_limit or unfinished[:-1].sum() > _MOST_UNFINISHED * len(returns):
         return (

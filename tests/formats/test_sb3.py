@@ -220,6 +220,16 @@ def test_the_origin_names_the_statistics_and_stays_with_those_weights(tmp_path):
     assert jax.tree.map(np.negative, policy).origin is None
 
 
+def test_another_kind_of_zip_is_refused_by_name(tmp_path):
+    (tmp_path / "policy.pt").write_bytes(
+        zipfile.ZipFile(NORMALIZED / "model.zip").read("policy.pth")
+    )
+    with pytest.raises(pdjax.InputError, match="torch wrote it"):
+        pdjax.load(tmp_path / "policy.pt")
+    with pytest.raises(pdjax.InputError, match="as a dataset does"):
+        pdjax.load(DATA / "dataset_version_1.npz")
+
+
 def test_a_recurrent_agent_is_refused_by_name():
     with pytest.raises(pdjax.InputError, match=r"RecurrentActorCriticPolicy.*from_function"):
         pdjax.load(AGENTS / "ppo_recurrent")

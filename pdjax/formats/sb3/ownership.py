@@ -84,13 +84,15 @@ def _readable(paths: list[Path]) -> tuple[list[Statistics], list[InputError]]:
 
 
 def _agents_beside(agent: Agent) -> list[Agent]:
+    """Those that may have been trained behind VecNormalize."""
     beside = agent.path.parent
-    others = []
-    for path in [*files_in(beside, ".zip"), *filter(is_unpacked, beside.iterdir())]:
+    zips, others = set(files_in(beside, ".zip")), []
+    for path in sorted(set(beside.iterdir()) - {agent.path}):
         with contextlib.suppress(Exception):  # What is no agent claims no statistics.
-            other = Agent.read(path, weights=False)
-            if path != agent.path and last_step.was_wrapped(other) is not False:
-                others.append(other)
+            if path in zips or is_unpacked(path):
+                other = Agent.read(path, weights=False)
+                if last_step.was_wrapped(other) is not False:
+                    others.append(other)
     return others
 
 
@@ -117,7 +119,7 @@ def _could_be_own(file: Statistics, agent: Agent, certain: bool) -> bool:
     seen, raw = agent.last_observations()
     if agent.is_off_policy and seen:
         return _difference(file.normalized(raw), seen) < (_FAR if certain else _CLOSE)
-    # Statistics that have seen no more steps than a finished run would have proved to be its own.
+    # A finished run's own statistics give its last observation, unless they have seen more since.
     return file.count is None or not seen or file.count > agent.finished_steps + 0.5
 
 
