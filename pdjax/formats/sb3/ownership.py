@@ -39,7 +39,8 @@ def own_statistics(agent: Agent, folder: Folder) -> Statistics | None:
     free = [file for file in files if not _is_anothers(file, agent, others)]
     fitting = [file for file in free if _could_be_own(file, agent, bool(certain))]
     paired = [file for file in fitting if _is_paired(file.path, agent)]
-    named = paired or [file for file in fitting if _is_left_to(file, agent, others)]
+    of_run = [file for file in free if _is_of_run(file, agent, others)]
+    named = paired or of_run or [file for file in fitting if _is_left_to(file, agent, others)]
     if len(named) == 1:
         return named[0]
     if len(free) > 1:
@@ -106,7 +107,6 @@ def _saved_with(agent: Agent, file: Statistics) -> bool:
 
 
 def _is_anothers(file: Statistics, agent: Agent, others: list[Agent]) -> bool:
-    """A run's best model and checkpoints share its last statistics, unless they have their own."""
     strangers = [other for other in others if not agent.is_of_run(other)]
     return any(_saved_with(other, file) for other in strangers) or (
         any(_is_paired(file.path, other) for other in strangers)
@@ -123,11 +123,14 @@ def _could_be_own(file: Statistics, agent: Agent, certain: bool) -> bool:
     return file.count is None or not seen or file.count > agent.finished_steps + 0.5
 
 
-def _is_left_to(file: Statistics, agent: Agent, others: list[Agent]) -> bool:
-    """Whether it is of the agent's run, or else its name fits this agent and no other run's."""
+def _is_of_run(file: Statistics, agent: Agent, others: list[Agent]) -> bool:
+    """A run's best model and checkpoints share its last statistics, unless they have their own."""
     same_run = [other for other in others if agent.is_of_run(other)]
-    if "steps" not in _words(file.path) and any(_saved_with(x, file) for x in same_run):
-        return True
+    return "steps" not in _words(file.path) and any(_saved_with(x, file) for x in same_run)
+
+
+def _is_left_to(file: Statistics, agent: Agent, others: list[Agent]) -> bool:
+    """Whether its name fits this agent and no other run's."""
     rivals = [other for other in others if not agent.is_of_run(other)]
     if file.path.parent != agent.path.parent:  # In its own folder, or its settings' folder.
         rivals = []
