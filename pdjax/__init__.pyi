@@ -34,6 +34,7 @@ from .jobs.demo import (
 from .jobs.distill import distill as distill
 from .jobs.evaluate import compare as compare, evaluate as evaluate
 from .jobs.export import export as export
+from .jobs.functions import from_function as from_function
 from .jobs.multi_agent.meta_learning import meta_learn as meta_learn
 from .jobs.multi_agent.opponents import (
     OpponentResult as OpponentResult,
@@ -50,7 +51,6 @@ from .policy.multi_task import MultiTaskPolicy as MultiTaskPolicy
 from .policy.networks import CNN as CNN, MLP as MLP
 from .policy.policy import Policy as Policy
 from .policy.team import Team as Team
-from .policy.wrap import from_function as from_function
 from .reports.export_result import ExportResult as ExportResult
 from .reports.meta_result import MetaResult as MetaResult
 from .reports.multi_task_result import MultiTaskResult as MultiTaskResult

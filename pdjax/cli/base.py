@@ -96,7 +96,7 @@ class PolicyCommand(Command):
     """How many frames VecFrameStack gave a Stable-Baselines3 agent, if no zoo settings say."""
     bounding: Literal["clip", "scale", "tanh"] | None = None
     """How an ONNX file's real outputs become actions: as they are (clip), or with -1 and 1 at the
-    task's bounds (scale), also after a tanh. By default it follows from the graph."""
+    task's bounds (scale), also after a tanh. By default the graph or the returns decide."""
     task: str | None = None
     """Which task to take from a student of several."""
     agent: str | None = None
@@ -119,12 +119,14 @@ class PolicyCommand(Command):
         check_targets(outputs, sources)
         return [as_policies([self._load(source)])[0] for source in sources]
 
+    def _env_options(self) -> dict[str, Any]:
+        return {"engine": self.engine} | json_object("--env-kwargs", self.env_kwargs, '{"g": 9.8}')
+
     def _env_for(self, policies: Sequence[Any]) -> "Env":
         from pdjax.jobs.multi_agent.pairing import team_env
         from pdjax.jobs.pairing import as_policies, env_for
 
-        kwargs = json_object("--env-kwargs", self.env_kwargs, '{"g": 9.8}')
-        options = {"engine": self.engine} | kwargs
+        options = self._env_options()
         if policies and isinstance(policies[0], pdjax.Team):
             return team_env(policies[0], self.env, **options)
         if self.agent is not None:

@@ -72,6 +72,7 @@ class Distill(_Teaching):
     def run(self) -> Output:
         from pdjax.formats.datasets.files import names_dataset
         from pdjax.jobs.distill import config_for
+        from pdjax.jobs.pairing import env_for_dataset
 
         config = pdjax.MultiTaskConfig if self.tasks else config_for(self.method)
         keywords = self._keywords(config, "loss", "temperature", "memory")
@@ -85,10 +86,13 @@ class Distill(_Teaching):
         if self.tasks:
             return self._several_tasks(sources, dataset, keywords)
         teachers = self._start(sources)
-        env = self._env_for(teachers) if teachers or self.env else None
         recorded = None if dataset is None else pdjax.load_dataset(dataset)
         if not teachers and recorded is not None:
-            return self._finish(pdjax.distill(recorded, env, **keywords))
+            task = self.env and env_for_dataset(recorded, self.env, **self._env_options())
+            if self.agent is not None:
+                raise InputError("--agent chooses from a team, but there is only a dataset.")
+            return self._finish(pdjax.distill(recorded, task, **keywords))
+        env = self._env_for(teachers)
         return self._finish(pdjax.distill(teachers, env, dataset=recorded, **keywords))
 
 

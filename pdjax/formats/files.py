@@ -69,6 +69,11 @@ def explaining_failure(source: object) -> Iterator[None]:
             f"Cannot load {source}: it needs more memory than is free. Free some, or use a "
             "smaller file."
         ) from None
+    except ImportError as error:
+        raise InputError(
+            f"Cannot load {source}: a package that reads it is missing or broken ({error}). "
+            "Install it again."
+        ) from error
     except Exception as error:  # Damage can surface as any error of the parsers underneath.
         raise InputError(
             f"Cannot load {source}: it is truncated or damaged "

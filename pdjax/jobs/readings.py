@@ -54,5 +54,6 @@ def _returns(readings: list[Policy], env: Env, count: int) -> np.ndarray:
         evaluator = Evaluator(exact, tuple(readings[1:]))
         games = evaluator.games(Stream.VALIDATION, {}, {"usual": count, TEACHER: count})
         request = evaluator.request(readings[0], games)
-        played = playing.play(Runtime().single_run(), {0: (request, 0)})[0].games
-    return np.array([played[game].returns for game in games], float)
+        answer = playing.play(Runtime().single_run(), {0: (request, 0)})[0]
+    played = {game.key: episodes for game, episodes in answer.games.items()}
+    return np.array([evaluator.member_returns(played, game.key) for game in games])

@@ -17,7 +17,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, Interrupted, attach_work, option, require_count
 from pdjax.formats.datasets.files import load_dataset, names_dataset
 from pdjax.jobs.distill import distill_job, distill_results
-from pdjax.jobs.pairing import as_policies, env_for
+from pdjax.jobs.pairing import as_policies, env_for, env_for_dataset
 from pdjax.jobs.planning import round_bytes
 from pdjax.jobs.sources import Sources
 from pdjax.jobs.stages import StagedJob
@@ -144,8 +144,10 @@ def _settings(
         env = env_for(list(filter(None, values.get("init", [])))[:1], env)
         return env, [train_job(runtime, subject, env, 0, **each) for each in combinations]
     first = values["teacher"][0]
-    if env is not None or not isinstance(first, Dataset):
-        env = env_for([] if isinstance(first, Dataset) else first, env)
+    if not isinstance(first, Dataset):
+        env = env_for(first, env)
+    elif env is not None:
+        env = env_for_dataset(first, env)
     sources: dict[tuple[int, int], Sources] = {}
     jobs: list[StagedJob] = []
     for each in combinations:
