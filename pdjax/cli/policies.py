@@ -207,10 +207,13 @@ class Play(PolicyCommand):
     """Stop filming after this many steps."""
 
     def run(self) -> Output:
+        from pdjax.envs.mujoco_drawing import offscreen_opengl
+
         sources = {"policy": self.policy}
         if self.teacher is not None:
             sources = {"teacher": self.teacher, "student": self.policy}
-        policies, env = self._prepare(list(sources.values()), [self.out])
+        with offscreen_opengl():  # A task may make its renderer as it is built.
+            policies, env = self._prepare(list(sources.values()), [self.out])
         named = dict(zip(sources, policies, strict=True))
         earned = pdjax.play(named, env, out=self.out, seed=self.seed, steps=self.steps)
         lines = [f"{name:<8} {value:,.1f}" for name, value in earned.items()]

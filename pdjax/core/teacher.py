@@ -4,6 +4,7 @@ import abc
 from collections.abc import Sequence
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -34,7 +35,10 @@ class Teacher(struct.PyTreeNode, abc.ABC):
 
 
 class PolicyTeacher(Teacher):
-    """One policy, or a pool in which environment `i` belongs to policy `i % len(policies)`."""
+    """One policy, or a pool in which environment `i` belongs to policy `i % len(policies)`.
+
+    A single environment draws an owner for each episode, which is then the last of its memory.
+    """
 
     policies: tuple[Policy, ...]
 
@@ -43,15 +47,21 @@ class PolicyTeacher(Teacher):
         return tuple(policy.head for policy in self.policies)
 
     def initial_memory(self, count: int) -> Memory:
-        return tuple(policy.initial_memory((count,)) for policy in self.policies)
+        own = tuple(policy.initial_memory((count,)) for policy in self.policies)
+        return (*own, jnp.full(1, -1, jnp.int32)) if count == 1 < len(own) else own
 
     def label(self, key: Array, obs: Observation, memory: Memory) -> tuple[Prediction, Memory]:
+        count = len(self.policies)
+        memory, drawn = memory[:count], memory[count:]
         answers = [x.forward(obs, own) for x, own in zip(self.policies, memory, strict=True)]
         labels, *others = (as_label(self.heads[0], prediction) for prediction, _ in answers)
-        owners = jnp.arange(len(labels.action)) % len(self.policies)
+        drawn = [
+            jnp.where(x < 0, jax.random.randint(key, (1,), 0, count, x.dtype), x) for x in drawn
+        ]
+        owners = drawn[0] if drawn else jnp.arange(len(labels.action)) % count
         for index, other in enumerate(others, 1):
             labels = select(owners == index, other, labels)
-        return labels, tuple(own for _, own in answers)
+        return labels, (*(own for _, own in answers), *drawn)
 
 
 TeacherLike = Teacher | Policy | Sequence[Policy]

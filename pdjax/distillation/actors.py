@@ -27,7 +27,7 @@ class LabelledStep(NamedTuple):
 
 def teacher_for(source: TeacherLike, config: Config) -> Teacher:
     teacher = as_teacher(source)
-    if config.num_envs < (count := len(teacher.heads)):
+    if 1 < config.num_envs < (count := len(teacher.heads)):
         raise InputError(
             f"Each teacher needs an environment: set {option('num_envs')} to {count} or more."
         )

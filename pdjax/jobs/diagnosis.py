@@ -140,7 +140,8 @@ def _brief(config: SupervisedConfig, hidden: tuple[int, ...]) -> SupervisedConfi
 
 
 def _fresh_steps(env: Env) -> int:
-    return min(max(env.max_episode_steps, 64), _MOST_STEPS)
+    episodes = SupervisedConfig().num_envs if env.one_at_a_time else 1
+    return episodes * min(max(env.max_episode_steps, 64), _MOST_STEPS)
 
 
 def _error(space: ActionSpace, own: Array, label: Array, valid: Array) -> Array:

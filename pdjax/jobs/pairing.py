@@ -78,7 +78,7 @@ def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> E
             f"These policies are for different tasks, {tasks}. Name one with {option('env')}."
         )
     if env is None or _names(env, task):
-        built = trained_on(task, options)
+        built = trained_on(task, options, is_trusted=env is not None)
     else:
         built = make_env(env, **options)
     built = _with_any_time_feature(_for_one_agent(built), task, policies[0].observation_space)
@@ -120,12 +120,13 @@ def _fitted(policy: Policy, env: Env) -> Policy:
     return fitted(policy, env.observation_space, env.action_space)
 
 
-def trained_on(task: Task | None, options: dict[str, Any]) -> Env:
+def trained_on(task: Task | None, options: dict[str, Any], is_trusted: bool = False) -> Env:
+    """A task `is_trusted` if the user has named it too."""
     if task is None:
         raise InputError(
             f"The policy does not say which task it is for. Name one with {option('env')}."
         )
-    if not _PLAIN_TASK.fullmatch(task.id):
+    if not is_trusted and not _PLAIN_TASK.fullmatch(task.id):
         raise InputError(
             f"The policy names the task {task.id!r}, which would import code. If you trust it, "
             + for_interface(

@@ -65,7 +65,9 @@ class StagedJob(Job):
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        return self.config, self.recipe_for
+        # A run on a dataset has its task and teachers only in its evaluators.
+        measured_by = [(x.env, *x.teachers) for x in self.evaluators if self.recorded_samples]
+        return self.config, self.recipe_for, *itertools.chain(*measured_by)
 
     @property
     def options(self) -> Mapping[str, Any]:

@@ -229,7 +229,7 @@ class Plan(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"plan     {self.name}, {self.num_envs:,} environments; "
+            f"plan     {self.name}, {self.num_envs:,} environment{'s' * (self.num_envs > 1)}; "
             f"{self.sequential_steps:,} steps in sequence"
         )
 

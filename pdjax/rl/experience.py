@@ -57,11 +57,16 @@ class Collector(NamedTuple):
         self, key: Array, actor: Actor, env: Env, space: Space, steps: int
     ) -> tuple[Self, Experience, Metrics]:
         """The metrics count `faulty` samples and finished `episodes`, and sum their `returns`."""
-        rollout, (obs, action, step, extras) = unroll(key, actor, env, self.rollout, steps)
+        start = self.rollout.rejoined(env)
+        rollout, (obs, action, step, extras) = unroll(key, actor, env, start, steps)
         valid = ~step.faulty
         arrays = space.flatten(obs), space.flatten(step.final_obs), action, extras
         inputs, next_inputs, action, extras = only(valid, arrays)
         whole = self.rollout.in_whole_episodes(step.done)
+        if env.one_at_a_time:  # Tallies would join a dropped episode to the one after it.
+            dropped = start.ended & ~self.rollout.ended
+            whole &= ~dropped[None] | (jnp.cumsum(step.done, axis=0) > step.done)
+            self = self._replace(earned=jnp.where(dropped, 0, self.earned))
         flags = step.terminated, step.done, valid, whole
         experience = Experience(inputs, next_inputs, action, extras, step.reward, *flags)
         # Whatever came after an environment's last finished episode is still being earned.

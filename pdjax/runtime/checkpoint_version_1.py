@@ -7,6 +7,7 @@ to what a narrow job asks for, or to an algorithm's state, must keep the old way
 or in `validation_version_1`.
 """
 
+import copy
 import dataclasses
 import math
 import re
@@ -18,12 +19,21 @@ import jax
 import numpy as np
 
 from pdjax.core.rollout import Episodes
+from pdjax.core.store import Store
+from pdjax.envs.base import Env
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError
 from pdjax.evaluation.evaluator import Evaluate
 from pdjax.runtime.checkpoints import Checkpoint
 from pdjax.runtime.job import Conclude, Job, Request, Snapshot, Stop, Train, decide
-from pdjax.runtime.learners import CHUNK_ROUNDS, Learning, is_pure, run_chunk, state_shapes
+from pdjax.runtime.learners import (
+    CHUNK_ROUNDS,
+    Learning,
+    is_pure,
+    parts_of,
+    run_chunk,
+    state_shapes,
+)
 from pdjax.runtime.playing import Piece, joined, pieces_of, program_of
 from pdjax.runtime.settings import require_same, settings_of
 from pdjax.runtime.state import Clock, JobState
@@ -33,6 +43,8 @@ from pdjax.runtime.waves import groups_of
 
 # It had no wide plan, and MAML's default has changed since.
 _DEFAULTS = {"plan": "narrow", "inner_rate": 0.2}
+_SCHEDULE = ("steps_per_round", "updates_per_round", "first_stage_rounds", "max_samples")
+_HOST_BATCH = 20  # Episodes. It played copies, where there may now be a single simulator.
 _NUMPY = re.compile(r"np\.((?:u?int|float)\d+|str_)\(([^()]*)\)|np\.(True|False)_")
 Entry = list[np.ndarray]
 
@@ -44,7 +56,11 @@ def with_header(checkpoint: Checkpoint) -> Checkpoint:
         {k: _NUMPY.sub(_as_python, x) for k, x in each.items()} for each in saved["settings"]
     ]
     saved = saved | {"settings": settings}
-    header = {"keywords": saved["settings"][0], "defaults": [_DEFAULTS]}
+    keywords, defaults = settings[0], dict(_DEFAULTS)
+    # Only a method that was given by its name took the shorter schedules.
+    if keywords["job"] == repr("distill") and "method" not in keywords and settings[1:]:
+        defaults |= {name: int(settings[1][name]) for name in _SCHEDULE if name in settings[1]}
+    header = {"keywords": keywords, "defaults": [defaults]}
     header |= {"clock": saved["clock"][-1][1:], "readings": saved["clock"]}
     return checkpoint._replace(description=saved | header)
 
@@ -132,6 +148,7 @@ class _Wave:
         self._journal, self._width = journal, width
         self._jobs = {run: self._as_it_was(jobs[run], i) for i, run in enumerate(wave)}
         self._todays = jobs
+        self._had_copies = any(x.one_at_a_time for x in parts_of(jobs[wave[0]].identity, Env))
         self._states = {run: job.initial_state() for run, job in self._jobs.items()}
         self._packs = self._in_packs(wave)
         self._blocks: dict[int, dict[Piece, Episodes]] = {run: {} for run in wave}
@@ -171,7 +188,11 @@ class _Wave:
                 ours = settings_of(job.recipe(state.selection, training.phase))
                 if not journal.settings:
                     raise _astray()
-                require_same(journal.settings.popleft(), ours | {"seed": str(job.seed)})
+                saved = journal.settings.popleft()
+                if self._had_copies:
+                    steps = int(saved["num_envs"]) * int(saved["steps_per_round"])
+                    saved = saved | {"num_envs": "1", "steps_per_round": str(steps)}
+                require_same(saved, ours | {"seed": str(job.seed)})
                 journal.position += journal.is_shrink  # It copied each new network.
             if training.rounds == training.first_round:
                 self._states[run] = state.begun(None, journal.clocks()[-1])
@@ -200,6 +221,7 @@ class _Wave:
 
     def _play(self, requests: Mapping[int, Evaluate]) -> None:
         """Each run was given one block at a time, and like blocks were one entry."""
+        requests = {run: x._replace(env=_with_copies(x.env)) for run, x in requests.items()}
         journal, (run, request) = self._journal, next(iter(requests.items()))
         if journal.is_shrink and not (self._states[run].selection.validation or self._blocks[run]):
             journal.position += 1  # It played a first block of the teacher's twice.
@@ -258,12 +280,15 @@ class _Wave:
 
     def _rows(self, entry: Entry, like: Any, packs: list[list[int]]) -> dict[int, Any]:
         """Each run's tree. An array that a pack's runs had in common was saved once."""
-        shapes = jax.tree.leaves(bit_shapes(like))
+        bits = bit_shapes(like)
+        shapes, stored = jax.tree.leaves(bits), set(map(id, jax.tree.leaves(parts_of(bits, Store))))
         if len(entry) != len(shapes) * len(packs):
             raise _astray()
 
         def own(array: np.ndarray, wanted: Any, place: int) -> np.ndarray:
             row = np.array(array[place]) if array.ndim > wanted.ndim else array
+            if self._had_copies and row.shape != wanted.shape and id(wanted) not in stored:
+                return np.zeros(wanted.shape, wanted.dtype)  # Of the copies' running episodes.
             # A host's pixels and flags were stored as floats.
             return row.astype(wanted.dtype) if wanted.dtype.itemsize < 4 else row
 
@@ -277,6 +302,13 @@ class _Wave:
     def _in_packs(self, runs: list[int]) -> list[list[int]]:
         width = self._width or 1
         return [runs[first : first + width] for first in range(0, len(runs), width)]
+
+
+def _with_copies(env: Env) -> Env:
+    if env.one_at_a_time:
+        env = copy.copy(env)
+        env.episode_batch = _HOST_BATCH
+    return env
 
 
 def _metrics(job: Job, state: JobState) -> Any:

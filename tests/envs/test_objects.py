@@ -12,6 +12,8 @@ import pytest
 from gymnasium import wrappers
 
 import pdjax
+from pdjax.core.rollout import policy_actor
+from pdjax.rl.experience import Collector
 from support.host_tasks import (
     BRIEF,
     STEPS,
@@ -296,3 +298,24 @@ def test_copies_that_differ_are_not_mixed():
     result = pdjax.compare(TEACHER, TEACHER, lambda: Slide(g=0.1 * next(gravities)))
     np.testing.assert_array_equal(result.student.returns, result.teacher.returns)
     assert "differ from one another" in str(result)
+
+
+@pytest.mark.slow
+def test_pooled_teachers_share_the_episodes_of_an_object():
+    env = pdjax.make_env(Slide())
+    teachers = [pdjax.from_function(lambda obs, x=x: jnp.full(1, x), env) for x in (-0.5, 0.5)]
+    result = pdjax.distill(teachers, env, diagnose=False, **BRIEF | {"max_samples": 256})
+    by_episode = np.reshape(result.state.store.rows.label.action, (-1, STEPS))
+    assert not np.ptp(by_episode, axis=1).any()
+    assert 0.25 < np.mean(by_episode > 0) < 0.75
+
+
+@pytest.mark.slow
+def test_a_dropped_episode_is_not_added_to_the_next():
+    env = pdjax.make_env(wrappers.TransformReward(Slide(), lambda _: 1.0))
+    actor, key = policy_actor(TEACHER, 1), KEYS[0]
+    collector = Collector.start(key, env, env.observation_space, 1, actor.initial_memory)
+    collector, _, _ = collector.collect(key, actor, env, env.observation_space, 5)
+    pdjax.evaluate(TEACHER, env, episodes=1)
+    _, _, metrics = collector.collect(key, actor, env, env.observation_space, 3 * STEPS)
+    assert metrics["returns"] / metrics["episodes"] == STEPS

@@ -228,6 +228,8 @@ def test_a_module_in_the_current_folder_is_imported_only_if_the_user_names_it(
     with pytest.raises(pdjax.InputError, match="would import code"):
         pdjax.evaluate(still(env))
     assert "myrobot" not in sys.modules
+    assert env_for([still(env)], "gymnasium:myrobot:Arm-v0").task == env.task
+    del sys.modules["myrobot"], gym.registry["Arm-v0"]
     with pytest.raises(pdjax.InputError, match="no module yourrobot"):
         pdjax.make_env("gymnasium:yourrobot:Arm-v0")
 

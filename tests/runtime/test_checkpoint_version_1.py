@@ -17,7 +17,9 @@ from pdjax.runtime.resuming import Checkpoints
 from pdjax.runtime.settings import as_settings
 from support.chunks import assert_same
 from support.common import DATA, QUICK
+from support.golden_host_jobs import changed_jobs
 from support.golden_jobs import ENV, JOBS, LATER_JOBS, TEACHER, logs_of, weights_of
+from support.host_tasks import Slide
 
 EXPECTED = json.loads((DATA / "checkpoints_version_1.json").read_text())
 LEARNS_BETTER_NOW = ("team", "teach")  # So from the checkpoint on, their weights differ.
@@ -57,6 +59,25 @@ def test_settings_that_were_numpys_scalars_read_as_pythons(folder):
     saved.description["settings"][1] = {name: repr(x) for name, x in written.items()}
     read = with_header(saved).description["settings"][1]
     assert read == as_settings({name: hashable(x) for name, x in written.items()})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["distill", "gasil"])
+def test_a_job_on_copies_of_an_object_carries_over_to_the_object(kind, tmp_path):
+    shutil.unpack_archive(DATA / "changed_checkpoints_version_1.zip", tmp_path)
+    job, stages = changed_jobs(Slide)[kind], []
+    result = job(
+        checkpoint=tmp_path / kind, max_samples=2048, callback=lambda x, _: stages.append(x)
+    )
+    assert 0 < len(stages) < len(result.log)
+    assert (result.plan.num_envs, result.log[-1].samples) == (1, 2048)
+
+
+@pytest.mark.slow
+def test_a_config_with_memory_carries_over_with_its_longer_schedule(tmp_path):
+    shutil.unpack_archive(DATA / "changed_checkpoints_version_1.zip", tmp_path)
+    first = changed_jobs(Slide)["config"](checkpoint=tmp_path / "config").log[0]
+    assert (first.samples, first.updates) == (24 * 8, 24 * 128)
 
 
 def saved_arrays(folder):
