@@ -133,10 +133,19 @@ class Collect(PolicyCommand):
     noise: float = 0.0
     """The std of noise on real actions, in units of half their range; or the chance of a uniform
     choice."""
+    check_teacher: bool = True
+    """Go on even if the policy earns far less than its file records."""
 
     def run(self) -> Output:
         (policy,), env = self._prepare([self.policy], [self.out])
-        dataset = pdjax.collect(policy, env, samples=self.samples, noise=self.noise, seed=self.seed)
+        dataset = pdjax.collect(
+            policy,
+            env,
+            samples=self.samples,
+            noise=self.noise,
+            seed=self.seed,
+            check_teacher=self.check_teacher,
+        )
         pdjax.save_dataset(dataset, self.out)
         data = {"env": str(env), "samples": len(dataset), "out": str(self.out)}
         return f"task     {env}\nsaved    {self.out}, {len(dataset):,} steps", data

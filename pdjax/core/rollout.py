@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pdjax.core.sensors import empty_delay_line, sense
@@ -14,10 +15,13 @@ from pdjax.envs.callbacks import guarding, is_tracing
 from pdjax.envs.masks import in_any_run, only, select
 from pdjax.envs.registry import make_env
 from pdjax.envs.team_env import TeamEnv
-from pdjax.policy.networks import Memory
+from pdjax.policy.networks import FeedForward, Memory
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Observation
+from pdjax.policy.recurrent import Recurrent
+from pdjax.policy.spaces import Box, Observation
 from pdjax.policy.team import Team
+
+_ROUNDING = 1e-5  # Of half the action range.
 
 
 class Actor(NamedTuple):
@@ -79,6 +83,10 @@ class Episodes(NamedTuple):
     returns: Any  # JAX arrays inside a computation, NumPy ones after it.
     lengths: Any
     faulty: Any
+    clipped: Any  # Steps whose action pdjax clipped, where the user's own loop might not have.
+
+
+EPISODE_TYPES = Episodes(np.float32, np.int32, bool, np.int32)
 
 
 def rows(tree: Any) -> Any:
@@ -109,6 +117,28 @@ def policy_actor(policy: Policy | Team, count: int, deterministic: bool = True) 
         return action, (delay_line, memory), PolicyInput(obs, memories[1])
 
     return Actor(act, (empty_delay_line(policy, count), policy.initial_memory((count,))))
+
+
+def evaluated_actor(policy: Policy | Team, count: int, deterministic: bool = True) -> Actor:
+    """As `run_episodes` takes it: the extras say which actions were clipped."""
+    actor = policy_actor(policy, count, deterministic)
+
+    def act(key: Array, obs: Observation, memory: Memory) -> tuple[Any, Memory, Array]:
+        action, memory, given = actor.act(key, obs, memory)
+        return action, memory, _clipped(policy, given, count)
+
+    return Actor(act, actor.initial_memory)
+
+
+def _clipped(policy: Policy | Team, given: PolicyInput, count: int) -> Array:
+    """A built-in network clips wherever it runs, and a function or an ONNX graph only here."""
+    if isinstance(policy, Team) or isinstance(policy.network, FeedForward | Recurrent):
+        return jnp.zeros(count, bool)
+    if not isinstance(space := policy.action_space, Box):
+        return jnp.zeros(count, bool)
+    prediction, _ = policy.forward(*given)  # XLA computes it once for both uses.
+    moved = policy.head.unclipped(prediction.location) - space.flatten(prediction.action)
+    return (jnp.abs(moved) > _ROUNDING * space.center_and_radius[1][None]).any(-1)
 
 
 def unroll(
@@ -174,23 +204,25 @@ _compiled_rollout = jax.jit(_rollout, static_argnums=(3, 4, 5))
 
 
 def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Array) -> Episodes:
-    """One whole episode for each key of `starts` that is `wanted`."""
+    """One whole episode for each key of `starts` that is `wanted`, with an `evaluated_actor`."""
     Carry = tuple[Array, RolloutState, Episodes]
 
     def one_step(carry: Carry) -> Carry:
         time, state, totals = carry
         state = shard_rows(state)
         active = ~state.ended
-        action, memory, _ = actor.act(jax.random.fold_in(key, time), state.env.obs, state.memory)
+        step_key = jax.random.fold_in(key, time)
+        action, memory, clipped = actor.act(step_key, state.env.obs, state.memory)
         env_state, step = env.advance(state.env, action, active)
         totals = Episodes(
             jax.tree.map(jnp.add, totals.returns, only(active, step.reward)),
             totals.lengths + active,
             totals.faulty | (active & step.faulty),
+            totals.clipped + (active & clipped),
         )
         return time + 1, RolloutState(env_state, memory, state.ended | step.done), totals
 
-    zeros = Episodes(*(jnp.zeros(len(starts), dtype) for dtype in (jnp.float32, jnp.int32, bool)))
+    zeros = Episodes(*(jnp.zeros(len(starts), dtype) for dtype in EPISODE_TYPES))
     if isinstance(env, TeamEnv):
         zeros = zeros._replace(returns=dict.fromkeys(env.agents, zeros.returns))
     state = RolloutState(env.reset(starts), actor.initial_memory, ~wanted)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pdjax.core.rollout import Actor, Episodes, policy_actor, rows, run_episodes
+from pdjax.core.rollout import Actor, Episodes, evaluated_actor, rows, run_episodes
 from pdjax.core.seeds import key_of
 from pdjax.core.sharding import replicated
 from pdjax.envs.base import Env
@@ -47,16 +47,15 @@ def play_one(
     actors = _actors(env, players, sampling)
 
     def branch(index: int) -> Any:
-        def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory]:
-            action, memory, _ = actors[index].act(key, obs, memories[index])
-            return action, [*memories[:index], memory, *memories[index + 1 :]]
+        def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, Array]:
+            action, memory, clipped = actors[index].act(key, obs, memories[index])
+            return action, [*memories[:index], memory, *memories[index + 1 :]], clipped
 
         return act
 
-    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, None]:
+    def act(key: Array, obs: Observation, memories: Memory) -> Any:
         branches = list(map(branch, range(len(actors))))
-        action, memories = jax.lax.switch(player % len(actors), branches, key, obs, memories)
-        return action, memories, None
+        return jax.lax.switch(player % len(actors), branches, key, obs, memories)
 
     action_key, starts, wanted = _keys(env, block)
     actor = Actor(act, [each.initial_memory for each in actors])
@@ -72,17 +71,18 @@ def play_together(env: Env, players: Players, sampling: Sampling, blocks: Block)
     actors, shape = _actors(env, players, sampling), (*blocks.first.shape, env.episode_batch)
     action_keys, starts, wanted = jax.vmap(jax.vmap(lambda block: _keys(env, block)))(blocks)
 
-    def act(_: Array, obs: Observation, carried: Memory) -> tuple[Any, Memory, None]:
+    def act(_: Array, obs: Observation, carried: Memory) -> tuple[Any, Memory, Array]:
         time, memories = carried
         obs = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), obs)
         actions, later = [], []
         for index, actor in enumerate(actors):
             keys = jax.vmap(jax.random.fold_in, (0, None))(action_keys[index], time)
             own = jax.tree.map(operator.itemgetter(index), obs)
-            action, memory, _ = jax.vmap(actor.act)(keys, own, memories[index])
-            actions.append(rows(action))
+            action, memory, clipped = jax.vmap(actor.act)(keys, own, memories[index])
+            actions.append(rows((action, clipped)))
             later.append(memory)
-        return jax.tree.map(lambda *xs: jnp.concatenate(xs), *actions), (time + 1, later), None
+        action, clipped = jax.tree.map(lambda *xs: jnp.concatenate(xs), *actions)
+        return action, (time + 1, later), clipped
 
     memories = jax.tree.map(
         lambda x: jnp.broadcast_to(x, (shape[1], *x.shape)), [x.initial_memory for x in actors]
@@ -96,10 +96,12 @@ def play_together(env: Env, players: Players, sampling: Sampling, blocks: Block)
 
 
 def _actors(env: Env, players: Sequence[Policy | Team], sampling: Sampling) -> list[Actor]:
-    def uniform(key: Array, obs: Observation, memory: Memory) -> tuple[Any, Memory, None]:
-        return env.action_space.sample(key, (env.episode_batch,)), memory, None
+    count = env.episode_batch
 
-    actors = [policy_actor(policy, env.episode_batch, not sampling.enabled) for policy in players]
+    def uniform(key: Array, obs: Observation, memory: Memory) -> tuple[Any, Memory, Array]:
+        return env.action_space.sample(key, (count,)), memory, jnp.zeros(count, bool)
+
+    actors = [evaluated_actor(policy, count, not sampling.enabled) for policy in players]
     return [*actors, Actor(uniform, ())]
 
 

@@ -14,6 +14,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, TrainingError, option, require_between, require_count
 from pdjax.evaluation.episodes import episode_keys
 from pdjax.formats.datasets.files import MAX_BYTES
+from pdjax.jobs.evaluate import check_record
 from pdjax.jobs.pairing import PolicyLike, paired
 from pdjax.policy.heads import epsilon_greedy
 from pdjax.policy.networks import Memory
@@ -25,7 +26,13 @@ _CHUNK_STEPS, _MOST_ENVS = 250, 100
 
 
 def collect(
-    policy: PolicyLike, env: Any = None, *, samples: int = 100_000, noise: float = 0, seed: int = 0
+    policy: PolicyLike,
+    env: Any = None,
+    *,
+    samples: int = 100_000,
+    noise: float = 0,
+    seed: int = 0,
+    check_teacher: bool = True,
 ) -> Dataset:
     """Whole episodes, one after another, cut off after `samples` steps.
 
@@ -36,6 +43,7 @@ def collect(
         noise: The std of Gaussian noise on real actions, in units of half their range; or the
             chance of a uniform choice. The policy's own actions are kept as `teacher_actions`.
         seed: Decides the starts and the noise.
+        check_teacher: Whether to refuse a policy that earns far less than its file records.
     """
     players, env = paired([policy], env)
     require_count("samples", samples)
@@ -49,6 +57,8 @@ def collect(
     most_envs = 1 if env.one_at_a_time else _MOST_ENVS
     count = int(np.clip(samples // env.max_episode_steps, 1, most_envs))
     with contextlib.closing(env.exact) as exact:
+        if check_teacher:
+            check_record(exact, players[0], seed)
         played = _play(exact, players[0], noise, count, -(-samples // count), seed)
     obs, action, step, label = played
     done, faulty = np.asarray(step.done), np.asarray(step.faulty)

@@ -9,12 +9,15 @@ from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
 from pdjax.errors import option, require_count
 from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator
+from pdjax.evaluation.teacher_record import require_recorded_returns
+from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.jobs.pairing import PolicyLike, as_policies, paired
 from pdjax.policy.policy import Policy
 from pdjax.reports.measured import Measured, comparisons
 from pdjax.reports.results import Comparison, Evaluation
 from pdjax.runtime import devices, playing
 from pdjax.runtime.context import Runtime
+from pdjax.runtime.state import JobState, Selection
 
 MAX_EPISODES = 1_000_000
 POLICY = "policy"  # The name that a given policy plays under.
@@ -69,6 +72,17 @@ def measure_kept(
     wanted = dict.fromkeys((POLICY, TEACHER, RANDOM), episodes)
     played = measure(runtime, evaluator_for(env, players[1:]), players[0], wanted, seed, sample)
     return comparisons([played], runtime.compiler.clock().times)[0]
+
+
+def check_record(env: Env, policy: Policy, seed: int) -> None:
+    """Refuse a policy that earns far less than its file records, outside any job's loop."""
+    evaluator, runs = evaluator_for(env, [policy]), Runtime().single_run()
+    state = JobState(None, Selection(None))
+    while missing := require_recorded_returns(
+        ValidationEpisodes(evaluator, state.selection.validation)
+    ):
+        request = evaluator.request(policy, missing.games)
+        state = state.played(*playing.play(runs, {0: (request, seed)})[0])
 
 
 def evaluator_for(env: Env, teachers: Sequence[Policy]) -> Evaluator:

@@ -21,7 +21,8 @@ from pdjax.envs.mujoco_drawing import offscreen_opengl
 from pdjax.envs.team_env import mean_over_agents
 from pdjax.errors import require_choice, require_count
 from pdjax.evaluation.episodes import episode_keys
-from pdjax.formats.files import PathLike, check_writable, replacing
+from pdjax.formats.authorship import MARK
+from pdjax.formats.files import PathLike, check_replaceable, replacing
 from pdjax.formats.loading import load
 from pdjax.jobs.multi_agent.pairing import paired_team
 from pdjax.jobs.pairing import PolicyLike, paired
@@ -34,7 +35,10 @@ Shot = tuple[np.ndarray, float]  # A picture, and the return so far.
 _EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"  # H.264 needs them.
 _OWN_PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
 _ENCODINGS: dict[str, dict[str, Any]] = {
-    ".mp4": {"codec": "libx264", "output_params": ["-vf", _EVEN_SIDES]},
+    ".mp4": {
+        "codec": "libx264",
+        "output_params": ["-vf", _EVEN_SIDES, "-metadata", f"comment={MARK}"],
+    },
     ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _OWN_PALETTE]},
 }
 
@@ -53,7 +57,7 @@ def play(
     Filming stops after `steps`.
     """
     require_count("steps", steps)
-    require_choice("video extension", check_writable(out).suffix.lower(), _ENCODINGS)
+    require_choice("video extension", check_replaceable(out).suffix.lower(), _ENCODINGS)
     captioned = isinstance(policies, Mapping) and not isinstance(policies, Team)
     named: dict[str, Any] = dict(policies) if captioned else {"policy": policies}  # type: ignore[arg-type]
     require_count("The number of policies in a video", len(named), most=8)
@@ -153,5 +157,12 @@ def _encode(frames: Iterator[np.ndarray], path: Path, fps: float, extension: str
     # The writer does not report a failure after the last frame, such as a full disk.
     with contextlib.suppress(RuntimeError):
         if imageio_ffmpeg.count_frames_and_secs(path)[0] == count:
-            return
+            return _mark_gif(path) if extension == ".gif" else None
     raise OSError(f"ffmpeg could not write {path.name}; its message is above.")
+
+
+def _mark_gif(path: Path) -> None:
+    """ffmpeg writes no metadata into one, so a comment block goes before its last byte."""
+    with path.open("rb+") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"!\xfe" + bytes([len(MARK)]) + MARK.encode() + b"\0;")

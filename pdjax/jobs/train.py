@@ -76,7 +76,7 @@ def train_job(
         raise InputError(
             f"{option('init')} brings its own network. Leave out {option(shaping[0])}."
         )
-    recipe_for = RecipeFor(learner, after=(env_for(starts, env), *starts))
+    recipe_for = RecipeFor(learner, after=(env_for(starts, env) if starts else env, *starts))
     config = planned(runtime, config_for(algorithm), options, [env], recipe_for)
     evaluator = Evaluator(env.exact, together=config.is_wide)
     return StagedJob(

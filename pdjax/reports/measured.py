@@ -40,6 +40,11 @@ class Measured(NamedTuple):
                 f"A NaN or infinity cut short {faulty} of the {role}'s episodes. Each counts as "
                 "no better than random actions."
             )
+        if clipped := sum(int(self.played[key].clipped.sum()) for key in members):
+            notes.append(
+                f"pdjax clipped the {role}'s action to the task's bounds in {clipped:,} of "
+                f"{np.sum(lengths):,} steps. If the task takes larger ones, widen its action space."
+            )
         for file in dict.fromkeys(x.origin and x.origin.normalizer_file for x in policies):
             if file:
                 notes.append(f"The {role}'s observation statistics are from {file}.")

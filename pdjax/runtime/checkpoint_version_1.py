@@ -18,7 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pdjax.core.rollout import Episodes
+from pdjax.core.rollout import EPISODE_TYPES, Episodes
 from pdjax.core.store import Store
 from pdjax.envs.base import Env
 from pdjax.envs.team_env import TeamEnv
@@ -238,17 +238,16 @@ class _Wave:
             alike[piece.game.player, program_of(request)][run] = piece
         for pieces in alike.values():
             env = requests[next(iter(pieces))].env
-            kinds = np.float32, np.int32, bool
-            returns, *rest = (np.empty(env.episode_batch, kind) for kind in kinds)
+            returns, *rest, clipped = (np.zeros(env.episode_batch, x) for x in EPISODE_TYPES)
             agents = dict.fromkeys(env.agents, returns) if isinstance(env, TeamEnv) else returns
-            like = Episodes(agents, *rest)
+            like = Episodes._make([agents, *rest, None])  # It counted no clipped actions.
             for run, block in self._rows(journal.take(), like, self._in_packs([*pieces])).items():
                 if isinstance(env, TeamEnv):
                     by_agent = np.stack([block.returns[name] for name in env.agents], -1)
                     block = block._replace(returns=by_agent)
                 if np.count_nonzero(block.lengths) != len(pieces[run].numbers):
                     raise _astray()
-                self._blocks[run][pieces[run]] = block
+                self._blocks[run][pieces[run]] = block._replace(clipped=clipped)
         for run, request in requests.items():
             if len(blocks := self._blocks[run]) == len(pieces_of(request)):
                 steps = sum(int(block.lengths.max()) for block in blocks.values())

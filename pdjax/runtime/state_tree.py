@@ -107,10 +107,12 @@ def _state(described: Mapping[str, Any], arrays: Arrays, job: Job) -> JobState:
         return tree
 
     def episodes(part: str) -> dict[str, Episodes]:
-        return {
-            key: Episodes(*(arrays[f"{part}.{_escaped(key)}.{x}"] for x in Episodes._fields))
-            for key in described[part]
-        }
+        def played(prefix: str) -> Episodes:
+            returns, lengths, faulty = (arrays[f"{prefix}.{x}"] for x in Episodes._fields[:3])
+            clipped = arrays.get(f"{prefix}.clipped", np.zeros_like(lengths))  # It is optional.
+            return Episodes(returns, lengths, faulty, clipped)
+
+        return {key: played(f"{part}.{_escaped(key)}") for key in described[part]}
 
     clocks = {name: Clock(*described["training"][name]) for name in ("began", "ended")}
     selection = Selection(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.core.rollout import policy_actor, run_episodes
+from pdjax.core.rollout import evaluated_actor, run_episodes
 from pdjax.envs.team_env import TeamEnv, mean_over_agents
 from pdjax.errors import InputError, require_choice
 from pdjax.policy.normalizer import Moments
@@ -67,6 +67,6 @@ def study(key: Array, env: TeamEnv, team: Team, config: TeamConfig) -> Experts:
     keys = jax.random.split(fit_key, config.rounds)
     state, _ = jax.lax.scan(lambda state, key: step(key, state), init(start_key), keys)
     starts, wanted = jax.random.split(play_key, _EPISODES), jnp.ones(_EPISODES, bool)
-    played = run_episodes(play_key, policy_actor(team, _EPISODES), env, starts, wanted)
+    played = run_episodes(play_key, evaluated_actor(team, _EPISODES), env, starts, wanted)
     reward, earned = next(iter(state.rewards.values())), mean_over_agents(played.returns).mean()
     return Experts(team, state.agents, state.collector.inputs, reward, earned)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -54,6 +55,14 @@ def test_sampling_is_evaluated_on_request():
     assert pdjax.evaluate(policy, env).mean == 0
     sampled = pdjax.evaluate(policy, env, episodes=1000, deterministic=False)
     assert sampled.mean == pytest.approx(5, rel=0.06)
+
+
+def test_the_report_counts_the_actions_that_pdjax_clipped():
+    policy = pdjax.from_function(lambda obs: jnp.where(obs[:1] > 0, 5, -1), PAYS_THE_ACTION)
+    result = pdjax.evaluate(policy, PAYS_THE_ACTION)
+    (note,) = result.notes
+    assert int(re.search(r"clipped .* in (\d+) of 500 steps", note)[1]) in range(215, 285)
+    assert not pdjax.evaluate(constant(1.0), PAYS_THE_ACTION).notes
 
 
 def test_a_nan_ends_its_episode_and_is_reported():

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -21,6 +22,11 @@ SWEEP = pdjax.SweepResult((FailedRun("no loss"),), ({"seed": 0},), 0, 0)
 
 def plot(path):
     lifetime_curves("task", np.arange(2), {"a": np.ones((2, 2))}, path)
+
+
+def film(path):
+    with jax.numpy_rank_promotion("allow"):
+        pdjax.play(pdjax.demo_teacher(), out=path, steps=1)
 
 
 def picture(path):
@@ -45,6 +51,8 @@ WRITERS = {  # pdjax's, and somebody else's.
         lambda path: pdjax.save_dataset(pdjax.Dataset(np.ones((2, 1)), np.ones(2)), path),
         lambda path: np.savez(path, observations=np.ones(2), actions=np.ones(2)),
     ),
+    "play.gif": (film, picture),
+    "play.mp4": (film, text("a holiday")),
     "runs.csv": (SWEEP.save, text("seed,kept\n0,1\n")),
     "summary.csv": (lambda path: SWEEP.save(path, summary=True), text("pdjax\n")),
     "runs.json": (SWEEP.save, text('{"measure": 1}')),

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pdjax
+from pdjax.cli import main
 from pdjax.core.rollout import Episodes
 from pdjax.evaluation.evaluator import RANDOM, Evaluator
 from pdjax.jobs.sources import Sources
@@ -53,7 +54,9 @@ def report(dataset, env, lasts):
     played = {}
     for name, length in (("student", lasts), (RANDOM, 10)):
         lengths = np.full(100, length)
-        played[evaluator.key(name)] = Episodes(lengths.astype("f4"), lengths, np.zeros(100, bool))
+        played[evaluator.key(name)] = Episodes(
+            lengths.astype("f4"), lengths, lengths < 0, 0 * lengths
+        )
     times = {"compile_seconds": 0.0, "run_seconds": 0.0}
     run = Measured(evaluator, "student", student, played)
     return against_dataset(run, student, sources.dataset, times)
@@ -72,6 +75,13 @@ def test_a_student_plays_under_the_time_limit_of_its_dataset(recorded):
     result = pdjax.distill(recorded["plain"], "CartPole-v1", progress=False, **QUICK)
     assert result.env == "CartPole-v1(max_episode_steps=100)"
     assert result.kept == pytest.approx(1, abs=0.02)
+
+
+def test_a_command_plays_under_that_limit_too(recorded, tmp_path, capsys):
+    pdjax.save_dataset(pdjax.load_dataset(recorded["plain"]), path := tmp_path / "a.npz")
+    line = ["distill", "--dataset", str(path), "--env", "CartPole-v1", "--json"]
+    assert main([*line, "--options", json.dumps(QUICK)]) == 0
+    assert json.loads(capsys.readouterr().out)["kept"] == pytest.approx(1, abs=0.02)
 
 
 def test_a_datasets_own_evaluation_task_is_played_also_once_saved(recorded, tmp_path):

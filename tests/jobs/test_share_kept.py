@@ -102,6 +102,12 @@ def test_a_teacher_far_below_its_record_stops_the_job_before_training(job, chunk
     assert chunks.count == 0
 
 
+def test_a_teacher_far_below_its_record_gives_no_dataset_unless_asked():
+    with pytest.raises(pdjax.InputError, match="its file records 20"):
+        pdjax.collect(recorded(-1, RECORD), COPYING, samples=10)
+    assert len(pdjax.collect(recorded(-1, RECORD), COPYING, samples=10, check_teacher=False)) == 10
+
+
 def test_a_teacher_below_its_record_teaches_on_request_and_the_report_says_so():
     result = pdjax.distill(recorded(-1, RECORD), COPYING, check_teacher=False, **OPTIONS)
     assert "but its file records 20" in str(result) and "statistics.pkl" in str(result)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import pdjax
-from pdjax.jobs.functions import from_function
 from pdjax.policy.normalizer import Moments, Normalizer
 from pdjax.policy.spaces import Box, Discrete, Group
 from support.common import DATA
@@ -138,7 +137,7 @@ def test_act_takes_tensors_and_names_what_is_no_observation():
     "env", ["CartPole-v1", gym.make("CartPole-v1"), lambda: gym.make("CartPole-v1")]
 )
 def test_a_function_takes_its_spaces_from_a_task_in_any_form(env):
-    policy = from_function(lambda obs: jnp.int32(obs[2] > 0), env)
+    policy = pdjax.from_function(lambda obs: jnp.int32(obs[2] > 0), env)
     assert policy.act(np.float32([[0, 0, 1, 0], [0, 0, -1, 0]])).tolist() == [1, 0]
 
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import pytest
 
 import pdjax
@@ -14,6 +15,7 @@ from pdjax.runtime.runs import SingleRun
 from support.chunks import assert_same
 from support.common import QUICK
 from support.golden_jobs import ENV, TEACHER
+from support.probes import Corridor, Noise
 
 OPTIONS = QUICK | {"patience": None, "max_samples": 12_800, "updates_per_round": 10, "hidden": (4,)}
 
@@ -92,6 +94,37 @@ def test_an_exception_in_a_callback_carries_the_best_student_and_saves_the_job(t
     with pytest.raises(ZeroDivisionError, match=r"in this exception's \.policy") as raised:
         distill(callback=lambda stage, policy: fail(), checkpoint=tmp_path)
     assert_same(pdjax.load(tmp_path), raised.value.policy)
+
+
+@pytest.mark.slow
+def test_an_environment_that_raises_leaves_its_exception_the_best_student_and_a_checkpoint(
+    tmp_path,
+):
+    stages = []
+
+    class Fragile(Corridor):
+        def step(self, action):
+            return fail() if len(stages) == 2 else super().step(action)
+
+    def job():
+        teacher = pdjax.from_function(lambda obs: jnp.array([0, obs["door"] - 1]), Fragile)
+        options = OPTIONS | {"steps_per_round": 4, "max_samples": 1792, "checkpoint": tmp_path}
+        return pdjax.distill(teacher, Fragile, callback=lambda *x: stages.append(x), **options)
+
+    with pytest.raises(ZeroDivisionError, match="the user's") as raised:
+        job()
+    assert_same(raised.value.policy, stages[1][1])
+    assert_same(pdjax.load(tmp_path), stages[1][1])
+    stages.append(None)
+    assert [stage.samples for stage in job().log] == [256, 768, 1792] and len(stages) == 4
+
+
+def test_a_datasets_checkpoint_is_refused_for_another_task(tmp_path):
+    options = OPTIONS | {"max_samples": 3200, "checkpoint": tmp_path, "progress": False}
+    steps = pdjax.collect(TEACHER, ENV, samples=100)
+    pdjax.distill(steps, ENV, **options)
+    with pytest.raises(pdjax.InputError, match="another folder"):
+        pdjax.distill(steps, Noise(), **options)
 
 
 def test_a_run_that_raises_leaves_a_sweep_its_finished_runs():
