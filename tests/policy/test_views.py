@@ -189,7 +189,7 @@ def test_a_student_learns_to_remember_and_to_forget_at_resets(options):
 )
 def test_a_bad_view_is_refused_with_the_valid_choices(space, options, message):
     env = Noise()
-    env.observation_space = space
+    env.observation_space, env._draw = space, jax.vmap(space.sample)
     with pytest.raises(pdjax.InputError, match=message):
         pdjax.distill(pdjax.from_function(lambda obs: jnp.zeros(2), env), env, **options)
 
