@@ -23,7 +23,7 @@ def counted_returns(
     else:
         floor = np.concatenate([_earned(each) for each in (own, *random, *teachers)]).min(0)
     if len(best := _sound(teachers)):
-        floor = np.maximum(floor, best.mean() - reach(best.mean(), best.std()))
+        floor = np.maximum(floor, best.mean() - reach(best))
     counted = returns.copy()
     counted[own.faulty] = np.minimum(returns[own.faulty], floor)
     return counted

@@ -20,7 +20,7 @@ from pdjax.evaluation.statistics import (
 )
 
 _REACH = 10  # Times the size of the teacher's returns.
-_ROUNDING = 1e-6  # Returns that are smaller are zero, and have no size to go by.
+_ROUNDING = 1e-6  # Returns that are smaller count as zero.
 _REACH_OF_ZERO = 1000
 _MOST_RUNS = 128  # That are resampled at once.
 
@@ -34,15 +34,22 @@ class Share(NamedTuple):
     failure: float = math.nan  # The return of an unseen episode in which a policy fails.
 
 
-def reach(mean: Any, std: Any) -> np.ndarray:
-    """How far the floor may lie below a teacher whose returns have that mean and std."""
-    size = np.maximum(np.abs(mean), std)
-    return np.where(size > _ROUNDING, _REACH * size, _REACH_OF_ZERO)
+def reach(teacher: np.ndarray) -> float:
+    """How far the floor may lie below a teacher with these returns."""
+    return float(_reach(teacher, teacher.mean(), teacher.std()).item())
+
+
+def _reach(teacher: np.ndarray, mean: Any, std: Any) -> np.ndarray:
+    """A teacher that usually earns exactly 0 says nothing of how large the task's costs are."""
+    usually_zero = np.median(np.abs(teacher), -1, keepdims=True) <= _ROUNDING
+    return np.asarray(
+        np.maximum(_REACH * np.maximum(np.abs(mean), std), usually_zero * _REACH_OF_ZERO)
+    )
 
 
 def lead_over_floor(teacher: np.ndarray, random: np.ndarray) -> tuple[float, bool]:
     """From paired returns; and whether it is clearly above zero."""
-    leads, most = teacher - random, float(reach(teacher.mean(), teacher.std()))
+    leads, most = teacher - random, reach(teacher)
     bounded = np.minimum(leads, most)  # One runaway episode would make any lead look like noise.
     return min(float(leads.mean()), most), bool(bounded.mean() > 2 * standard_error(bounded))
 
@@ -79,7 +86,7 @@ def share_of_recorded(student: np.ndarray, recorded: np.ndarray, random: np.ndar
     (low, high), (lowest, highest) = beyond(student), beyond(recorded)
     # Weights are those of the student's episodes, and one of few recorded ones counts for more.
     more, usual = student.size / recorded.size, recorded.mean()
-    lowest = np.minimum(lowest, max(random.mean(), usual - reach(usual, recorded.std())))
+    lowest = np.minimum(lowest, max(random.mean(), usual - reach(recorded)))
     extremes = (
         np.minimum(usual - high, more * (lowest - usual)),
         np.maximum(usual - low, more * (highest - usual)),
@@ -108,11 +115,11 @@ def _shares(
     how far random actions trail in a bad one, as either policy may if it fails.
     """
     student, teacher, random = (x.mean(-1, keepdims=True) for x in returns)
-    most = reach(teacher, returns[1].std(-1, keepdims=True))
+    most = _reach(returns[1], teacher, returns[1].std(-1, keepdims=True))
     lead = np.minimum(teacher - random, most)
     failure = np.clip(extremes[2], lead, most)
     stds = np.sqrt(np.maximum(means[3] - np.square(means[1] - teacher), 0))
-    leads = np.minimum(means[1] - means[2], reach(means[1], stds))
+    leads = np.minimum(means[1] - means[2], _reach(returns[1], means[1], stds))
 
     def end(unseen_gap: np.ndarray, quantile: float) -> np.ndarray:
         gaps = with_unseen(means[1] - means[0], unseen_gap, weight)

@@ -57,7 +57,7 @@ def _is_short(
     """Of that share of the record, even with so many standard errors added."""
     if len(record) < 2 or record.mean() <= np.quantile(random, 0.9):  # It had learned nothing.
         return False
-    lead = min(record.mean() - random.mean(), float(reach(record.mean(), record.std())))
+    lead = min(record.mean() - random.mean(), reach(record))
     noise = np.hypot(standard_error(record), standard_error(earned))
     return bool(0 < (1 - share) * lead < record.mean() - earned.mean() - errors * noise)
 

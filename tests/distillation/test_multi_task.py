@@ -12,9 +12,7 @@ from support.common import DATA, QUICK
 from support.probes import Noise
 
 ENVS = {
-    "reach/é": Noise(
-        reward=lambda obs, action: -jnp.square(action - (3 * obs[:2]).clip(-10, 10)).sum()
-    ),
+    "reach/é": Noise(reward=lambda obs, action: -jnp.square(action - 3 * obs[:2]).sum()),
     "pick": Noise(Discrete(4), lambda obs, action: obs[1 + action], size=5),
 }
 TEACHERS = {

@@ -122,3 +122,8 @@ def test_the_floor_is_random_but_within_ten_times_the_teachers_return(
     returns = [np.full(100, x) for x in (student, teacher, random)]
     for share in (share_kept(*returns), share_of_recorded(*returns)):
         assert (share.kept, share.floor) == pytest.approx((kept, floor))
+
+
+def test_one_small_cost_does_not_move_the_floor_of_a_teacher_that_usually_has_none():
+    teacher = np.r_[-0.2, np.zeros(99)]
+    assert share_kept(teacher - 0.3, teacher, teacher - 30).kept == pytest.approx(0.99)
