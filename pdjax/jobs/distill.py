@@ -26,7 +26,7 @@ from pdjax.evaluation.evaluator import Evaluator
 from pdjax.evaluation.plateau import PlateauStopper
 from pdjax.evaluation.stopping import Stopper
 from pdjax.evaluation.teacher_match import TeacherMatchStopper
-from pdjax.jobs import diagnosis, stages
+from pdjax.jobs import diagnosis, stage_results, stages
 from pdjax.jobs.distill_tasks import distill_tasks
 from pdjax.jobs.evaluate import check_comparison_episodes
 from pdjax.jobs.pairing import PolicyLike
@@ -182,7 +182,7 @@ def distill_job(
 
 def distill_results(runtime: Runtime, runs: Sequence[Finished]) -> list[DistillResult]:
     times, results = runtime.compiler.clock().times, []
-    played = [next(iter(stages.measured(run)), None) for run in runs]
+    played = [next(iter(stage_results.measured(run)), None) for run in runs]
     compared = iter(comparisons([x for x in played if x and x.evaluator.teachers], times))
     for run, own in zip(runs, played, strict=True):
         (teachers, _, dataset, parts), selection = run.job.sources, run.state.selection
@@ -190,7 +190,7 @@ def distill_results(runtime: Runtime, runs: Sequence[Finished]) -> list[DistillR
         report = next(compared) if teachers else against_dataset(own, student, dataset, times)
         padded = selection.candidates[str(selection.best)]
         result = DistillResult(
-            **stages.run_fields(run, report),
+            **stage_results.run_fields(run, report),
             policy=student,
             loss=run.job.loss,
             action_error=held_out.action_error(student, parts.report) if parts else math.nan,

@@ -10,7 +10,7 @@ from pdjax.distillation.multi_task import multi_task_distillation
 from pdjax.errors import InputError, require_count
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.evaluation.teacher_match import EveryTaskStopper
-from pdjax.jobs import stages
+from pdjax.jobs import stage_results, stages
 from pdjax.jobs.evaluate import check_comparison_episodes
 from pdjax.jobs.pairing import paired
 from pdjax.jobs.planning import planned
@@ -61,15 +61,15 @@ def distill_tasks(
         for env in built.values():
             stack.callback(env.close)
         finished = run_job(runtime, job, progress, callback)
-    reports = comparisons(stages.measured(finished), runtime.compiler.clock().times)
+    reports = comparisons(stage_results.measured(finished), runtime.compiler.clock().times)
     return MultiTaskResult(
         policy=job.final_policy(finished.state),
         tasks=dict(zip(pairs, reports, strict=True)),
         state=finished.state.learner,
         log=finished.state.log,
-        stop_reason=stages.stop_reason(finished, reports),
-        plan=stages.plan_of(finished),
-        notes=tuple(stages.run_notes(finished)),
+        stop_reason=stage_results.stop_reason(finished, reports),
+        plan=stage_results.plan_of(finished),
+        notes=tuple(stage_results.run_notes(finished)),
     )
 
 

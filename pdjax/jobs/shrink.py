@@ -17,7 +17,7 @@ from pdjax.jobs.pairing import PolicyLike, paired
 from pdjax.jobs.planning import planned
 from pdjax.jobs.shrink_job import ShrinkJob
 from pdjax.jobs.size_search import Budget, SizeSearch
-from pdjax.jobs.stages import plan_of
+from pdjax.jobs.stage_results import plan_of
 from pdjax.policy.policy import Policy
 from pdjax.policy.view import View
 from pdjax.reports.measured import Measured, comparisons

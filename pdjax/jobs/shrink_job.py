@@ -14,7 +14,8 @@ from pdjax.evaluation.teacher_record import require_recorded_returns
 from pdjax.evaluation.threshold import ThresholdResult, ThresholdTest
 from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.jobs.size_search import SearchState, SizeSearch, smallest
-from pdjax.jobs.stages import ALL_FAULTY, teachers_episodes, training_notes
+from pdjax.jobs.stage_results import training_notes
+from pdjax.jobs.stages import ALL_FAULTY, teachers_episodes
 from pdjax.policy.networks import dense_layers
 from pdjax.policy.policy import Policy
 from pdjax.reports.shrink_result import Trial

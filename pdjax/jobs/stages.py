@@ -16,19 +16,16 @@ from pdjax.errors import option
 from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluate, Evaluator, Missing
 from pdjax.evaluation.plateau import PlateauStopper
 from pdjax.evaluation.stopping import Candidate, Stopper, Verdict
-from pdjax.evaluation.teacher_match import TOLERANCE
 from pdjax.evaluation.teacher_record import require_recorded_returns
 from pdjax.evaluation.validation import ValidationEpisodes
-from pdjax.reports.measured import Measured
-from pdjax.reports.results import DATASET, DIVERGED, Plan, Report, Stage
+from pdjax.reports.results import DIVERGED, Stage
 from pdjax.runtime.job import Conclude, Job, Recipe, RecipeFor, Stop, Train
 from pdjax.runtime.learners import parts_of, state_shapes
-from pdjax.runtime.loop import Finished
 from pdjax.runtime.state import Clock, JobState, Selection, Training
 
 _OUT_OF_SAMPLES = Stop("max_samples was reached", could_go_on=True)
 _AT_TARGET = Stop("target_return was reached")
-_MATCHED = Stop("the student matched the teacher")
+MATCHED = Stop("the student matched the teacher")
 _STALLED = Stop("validation return stopped improving")
 _STAGE_GROWTH = 0.2  # A learner's stage, as a share of the run so far.
 _SHORTEST_STAGE = 1 / 1000  # Of `max_samples`.
@@ -190,7 +187,7 @@ def fixed_stages(job: StagedJob, selection: Selection) -> int | Stop:
         failure = f"The loss became NaN or infinite before there was a student to keep. {advice}"
         return Stop(DIVERGED) if selection.phases else Stop(failure, failed=True)
     if patience is not None and rule.matched:
-        return _MATCHED
+        return MATCHED
     if patience is not None and rule.stages_without_gain >= patience:
         return Stop(f"validation {'return' if job.evaluators else 'error'} stopped improving")
     return _stage_end(job.config.stages(), selection.training) or _OUT_OF_SAMPLES
@@ -250,64 +247,3 @@ def _stage_end(stages: Sequence[int], training: Training) -> int | None:
     """If `max_samples` was raised, the stage in progress ends where one of the new ones does."""
     least = max(training.rounds, training.first_round + 1)
     return next((end for end in itertools.accumulate(stages) if end >= least), None)
-
-
-def training_notes(training: Training, samples: int) -> list[str]:
-    notes = []
-    if training.faulty:
-        notes.append(
-            f"{training.faulty:,} of {samples:,} samples had a NaN or infinity in an "
-            "observation, action or reward, and were left out."
-        )
-    if training.diverged:
-        notes.append(
-            "The loss became NaN or infinite; this is the best policy from before it "
-            "diverged. Lower the learning rate."
-        )
-    return notes
-
-
-def run_notes(finished: Finished) -> list[str]:
-    job, training = finished.job, finished.state.selection.training
-    return training_notes(training, max(len(job.evaluators), 1) * job.samples(training))
-
-
-def measured(finished: Finished) -> list[Measured]:
-    """The best policy's reported episodes on each task."""
-    job, state = finished.job, finished.state
-    assert state.selection.best is not None
-    policy = job.final_policy(state)
-    return [
-        Measured(each, state.selection.best, each.policy_of(policy), state.report)
-        for each in job.evaluators
-    ]
-
-
-def plan_of(finished: Finished) -> Plan:
-    config = finished.job.config
-    return Plan(config.plan, config.num_envs, finished.state.sequential_steps)
-
-
-def stop_reason(finished: Finished, reports: Sequence[Any]) -> str:
-    """Validation chose the student, so only the reported episodes can show that it matched."""
-    if finished.stop != _MATCHED or not finished.job.evaluators:
-        return finished.stop.reason
-    shares = [each.kept for each in reports]
-    if any(map(math.isnan, shares)):
-        return "the student earns what its teacher does, which is not clearly more than random"
-    if min(shares) < 1 - TOLERANCE:
-        return "validation showed no gap to the teacher, but the reported episodes do"
-    return _MATCHED.reason
-
-
-def run_fields(finished: Finished, report: Report) -> dict[str, Any]:
-    """Those of `report`, and those that every result of training has."""
-    job, state = finished.job, finished.state
-    return vars(report) | {
-        "notes": (*report.notes, *run_notes(finished)),
-        "state": state.learner,
-        "log": state.log,
-        "stop_reason": stop_reason(finished, [report]),
-        "training_engine": DATASET if job.recorded_samples else job.envs[0].engine,
-        "plan": plan_of(finished),
-    }

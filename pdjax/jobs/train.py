@@ -11,7 +11,8 @@ from pdjax.evaluation.evaluator import Evaluator
 from pdjax.jobs.evaluate import MAX_EPISODES, POLICY
 from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
 from pdjax.jobs.planning import planned
-from pdjax.jobs.stages import GrowingStages, StagedJob, learners_stopper, measured, run_fields
+from pdjax.jobs.stage_results import measured, run_fields
+from pdjax.jobs.stages import GrowingStages, StagedJob, learners_stopper
 from pdjax.reports.results import TrainResult
 from pdjax.rl.config import LearnerConfig
 from pdjax.rl.learners import config_for, learner

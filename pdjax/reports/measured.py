@@ -88,15 +88,4 @@ def _comparison(run: Measured, share: Share, times: dict[str, Any]) -> Compariso
         )
     if len(teachers) > 1:
         notes.append(f"The teacher's figures are the mean over {len(teachers)} teachers.")
-    return Comparison(
-        env=student.env,
-        engine=student.engine,
-        notes=tuple(notes),
-        student=student,
-        teacher=teacher,
-        random=random,
-        kept=share.kept,
-        kept_interval=share.interval,
-        floor=share.floor,
-        **times,
-    )
+    return Comparison.of((student, teacher, random), share, tuple(notes), times)

@@ -46,18 +46,7 @@ def against_dataset(
                 f"There is no share kept, since {cause}. With the teacher itself there is one: "
                 f"pass that, and these steps as {option('dataset')}."
             )
-    return Comparison(
-        env=name,
-        engine=student.engine,
-        notes=(*student.notes, note),
-        student=student,
-        teacher=teacher,
-        random=random,
-        kept=share.kept,
-        kept_interval=share.interval,
-        floor=share.floor,
-        **times,
-    )
+    return Comparison.of((student, teacher, random), share, (*student.notes, note), times)
 
 
 def _recorded_episodes(

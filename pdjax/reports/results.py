@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from pdjax.evaluation.share_kept import Share
 from pdjax.evaluation.statistics import Interval, mean_interval
 from pdjax.formats.files import PathLike
 from pdjax.formats.native.writing import file_bytes
@@ -136,6 +137,28 @@ class Comparison(Report):
     kept: float  # (student - floor) / (teacher - floor). NaN is explained in `notes`.
     kept_interval: Interval
     floor: float  # The random return, unless that is too far below the teacher's to compare with.
+
+    @staticmethod
+    def of(
+        players: tuple[Evaluation, Evaluation, Evaluation],
+        share: Share,
+        notes: tuple[str, ...],
+        times: dict[str, Any],
+    ) -> "Comparison":
+        """Of the student, the teacher and the uniform policy."""
+        student, teacher, random = players
+        return Comparison(
+            env=student.env,
+            engine=student.engine,
+            notes=notes,
+            student=student,
+            teacher=teacher,
+            random=random,
+            kept=share.kept,
+            kept_interval=share.interval,
+            floor=share.floor,
+            **times,
+        )
 
     def _lines(self) -> list[str]:
         if not len(self.student.returns):

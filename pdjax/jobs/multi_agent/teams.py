@@ -9,7 +9,7 @@ from pdjax.errors import require_count
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.evaluation.plateau import TargetStopper
 from pdjax.evaluation.stopping import Stopper
-from pdjax.jobs import stages
+from pdjax.jobs import stage_results, stages
 from pdjax.jobs.evaluate import MAX_EPISODES, POLICY, measure
 from pdjax.jobs.multi_agent.pairing import TeamLike, as_team, paired_team, team_env
 from pdjax.jobs.pairing import PolicyLike, as_policies
@@ -80,9 +80,9 @@ def train_team(
     )
     with contextlib.closing(env), Progress(progress) as shown:
         finished = run_job(runtime, job, shown, callback)
-    (played,) = stages.measured(finished)
+    (played,) = stage_results.measured(finished)
     return TeamResult(
-        **stages.run_fields(finished, _evaluation(runtime, env, played)),
+        **stage_results.run_fields(finished, _evaluation(runtime, env, played)),
         policy=played.policy,
         validated=tuple(side),
         diverged=finished.state.selection.training.diverged,
