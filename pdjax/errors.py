@@ -33,7 +33,7 @@ class Interrupted(KeyboardInterrupt):
         self.policy, self.results = policy, results
 
 
-def attach_work(error: Exception, name: str, work: Any) -> None:
+def attach_work(error: BaseException, name: str, work: Any) -> None:
     """The caller gets the very exception that its code raised, and with it what had been done."""
     if work is not None and not hasattr(error, name):
         vars(error)[name] = work

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn, TextIO
 
@@ -81,9 +82,13 @@ def _execute(command: Command, results: TextIO) -> int:
     try:
         with interruptible(), contextlib.redirect_stdout(sys.stderr), naming_flags(flags):
             text, data = _run(command)
-    except (InputError, TrainingError, OSError) as error:
+    except (InputError, TrainingError) as error:
         _say(error)
         return 2 if isinstance(error, InputError) else 1
+    except OSError as error:  # Such as a full disk; or the user's simulator, so it says where.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        _say(f"{error} ({type(error).__name__} in {place.filename}, line {place.lineno})")
+        return 1
     except KeyboardInterrupt as interrupt:
         terminated = isinstance(interrupt.__cause__ or interrupt, Terminated)
         return 128 + (signal.SIGTERM if terminated else signal.SIGINT)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pdjax.core.rollout import Episodes
-from pdjax.evaluation.share_kept import reach
+from pdjax.evaluation.share_kept import lead_over
 
 
 def counted_returns(
@@ -23,7 +23,7 @@ def counted_returns(
     else:
         floor = np.concatenate([_earned(each) for each in (own, *random, *teachers)]).min(0)
     if len(best := _sound(teachers)):
-        floor = np.maximum(floor, best.mean() - reach(best))
+        floor = best.mean() - lead_over(best, floor)
     counted = returns.copy()
     counted[own.faulty] = np.minimum(returns[own.faulty], floor)
     return counted

@@ -1,7 +1,7 @@
 """The share kept: (student - floor) / (teacher - floor), by mean return, and its interval.
 
-The floor is the return of random actions, but within `reach` of the teacher's. On an unstable
-plant random actions cost so much that, beside them, any student would seem to keep everything.
+The floor is the return of random actions, unless that is out of all proportion to the teacher's. On
+an unstable plant they cost so much that, beside them, any student would seem to keep everything.
 """
 
 import math
@@ -21,7 +21,7 @@ from pdjax.evaluation.statistics import (
 
 _REACH = 10  # Times the size of the teacher's returns.
 _ROUNDING = 1e-6  # Returns that are smaller count as zero.
-_REACH_OF_ZERO = 1000
+_REACH_OF_ZERO, _SIZE_OF_ZERO = 1000, 10
 _MOST_RUNS = 128  # That are resampled at once.
 
 
@@ -34,24 +34,29 @@ class Share(NamedTuple):
     failure: float = math.nan  # The return of an unseen episode in which a policy fails.
 
 
-def reach(teacher: np.ndarray) -> float:
-    """How far the floor may lie below a teacher with these returns."""
-    return float(_reach(teacher, teacher.mean(), teacher.std()).item())
+def lead_over(teacher: np.ndarray, random_mean: Any) -> float:
+    """Of a teacher with these returns, over the floor."""
+    return _lead(teacher, teacher.mean(), teacher.std(), random_mean).item()
 
 
-def _reach(teacher: np.ndarray, mean: Any, std: Any) -> np.ndarray:
-    """A teacher that usually earns exactly 0 says nothing of how large the task's costs are."""
-    usually_zero = np.median(np.abs(teacher), -1, keepdims=True) <= _ROUNDING
+def _lead(teacher: np.ndarray, mean: Any, std: Any, random: Any) -> np.ndarray:
+    """`mean` and `std` are the teacher's, and may be resampled."""
+    is_zero = np.median(np.abs(teacher), -1, keepdims=True) <= _ROUNDING
+    # A teacher that usually earns exactly 0 says nothing of how large the task's costs are.
+    reach = np.maximum(_REACH * np.maximum(np.abs(mean), std), is_zero * _REACH_OF_ZERO)
+    # Beyond it, a share of a positive return is just that, unless its spread is larger.
+    size = np.maximum(np.maximum(-mean, std), is_zero * _SIZE_OF_ZERO)
     return np.asarray(
-        np.maximum(_REACH * np.maximum(np.abs(mean), std), usually_zero * _REACH_OF_ZERO)
+        np.where(mean - random <= reach, mean - random, np.maximum(mean, _REACH * size))
     )
 
 
 def lead_over_floor(teacher: np.ndarray, random: np.ndarray) -> tuple[float, bool]:
     """From paired returns; and whether it is clearly above zero."""
-    leads, most = teacher - random, reach(teacher)
-    bounded = np.minimum(leads, most)  # One runaway episode would make any lead look like noise.
-    return min(float(leads.mean()), most), bool(bounded.mean() > 2 * standard_error(bounded))
+    lead = lead_over(teacher, random.mean())
+    # One runaway episode would make any lead look like noise.
+    bounded = np.minimum(teacher - random, _REACH * abs(lead))
+    return lead, bool(lead > 0 and bounded.mean() > 2 * standard_error(bounded))
 
 
 def shares_kept(returns: np.ndarray, unseen: float = 1) -> list[Share]:
@@ -86,7 +91,7 @@ def share_of_recorded(student: np.ndarray, recorded: np.ndarray, random: np.ndar
     (low, high), (lowest, highest) = beyond(student), beyond(recorded)
     # Weights are those of the student's episodes, and one of few recorded ones counts for more.
     more, usual = student.size / recorded.size, recorded.mean()
-    lowest = np.minimum(lowest, max(random.mean(), usual - reach(recorded)))
+    lowest = np.minimum(lowest, usual - lead_over(recorded, random.mean()))
     extremes = (
         np.minimum(usual - high, more * (lowest - usual)),
         np.maximum(usual - low, more * (highest - usual)),
@@ -115,11 +120,10 @@ def _shares(
     how far random actions trail in a bad one, as either policy may if it fails.
     """
     student, teacher, random = (x.mean(-1, keepdims=True) for x in returns)
-    most = _reach(returns[1], teacher, returns[1].std(-1, keepdims=True))
-    lead = np.minimum(teacher - random, most)
-    failure = np.clip(extremes[2], lead, most)
+    lead = _lead(returns[1], teacher, returns[1].std(-1, keepdims=True), random)
+    failure = np.where(lead < teacher - random, lead, np.maximum(extremes[2], lead))
     stds = np.sqrt(np.maximum(means[3] - np.square(means[1] - teacher), 0))
-    leads = np.minimum(means[1] - means[2], _reach(returns[1], means[1], stds))
+    leads = _lead(returns[1], means[1], stds, means[2])
 
     def end(unseen_gap: np.ndarray, quantile: float) -> np.ndarray:
         gaps = with_unseen(means[1] - means[0], unseen_gap, weight)

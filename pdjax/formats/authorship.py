@@ -2,7 +2,11 @@
 
 import os
 import re
+import zipfile
+import zlib
 from pathlib import Path
+
+from pdjax.core.dataset import FIELDS
 
 MARK = "Written by pdjax"  # In the first comment of C, and in the metadata of pictures and videos.
 _SEARCHED_BYTES = 2**16
@@ -19,7 +23,13 @@ _STARTS = re.compile(
     ),
     re.DOTALL,
 )
-_DATASET_MEMBER = b"pdjax.npy"
+_CHECKSUM = re.compile(rb"/\* pdjax replaces this file only while it is unchanged: \w+ \*/")
+
+
+def with_checksum(source: bytes) -> bytes:
+    """C is the one output that people edit. Line endings do not count."""
+    digest = zlib.crc32(b"".join(source.splitlines()))
+    return source + b"/* pdjax replaces this file only while it is unchanged: %08x */\n" % digest
 
 
 def is_own(path: Path) -> bool:
@@ -28,9 +38,16 @@ def is_own(path: Path) -> bool:
         start = file.read(_SEARCHED_BYTES)
         file.seek(max(0, file.seek(0, os.SEEK_END) - _SEARCHED_BYTES))
         end = file.read()
+    is_c = path.suffix.lower() in (".c", ".h")
+    if is_c and _STARTS.match(start):
+        source = path.read_bytes()
+        found = _CHECKSUM.search(source)
+        return not found or source.split() == with_checksum(source[: found.start()]).split()
     if not start or _STARTS.match(start):
         return True
-    if start.startswith(b"PK"):
-        return _DATASET_MEMBER in end
+    if start.startswith(b"PK") and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:  # A dataset, with no array of the user's added.
+            arrays = {re.split(r"[/.]", name)[0] for name in archive.namelist()}
+        return arrays.difference(FIELDS) == {"pdjax"}
     # A user's program may hold an export that was pasted into it.
-    return path.suffix.lower() not in (".c", ".h") and MARK.encode() in start + end
+    return not is_c and MARK.encode() in start + end

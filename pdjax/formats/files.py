@@ -36,7 +36,8 @@ def check_replaceable(path: PathLike) -> Path:
     target = check_writable(path)
     if target.exists() and not is_own(target):
         raise InputError(
-            f"{path} is not pdjax's, and would be lost. Choose another name, or delete it."
+            f"{path} is not pdjax's, or was edited, and would be lost. Choose another name, or "
+            "delete it."
         )
     return target
 

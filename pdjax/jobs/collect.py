@@ -16,6 +16,7 @@ from pdjax.evaluation.episodes import episode_keys
 from pdjax.formats.datasets.files import MAX_BYTES
 from pdjax.jobs.evaluate import check_record
 from pdjax.jobs.pairing import PolicyLike, paired
+from pdjax.jobs.sources import task_played
 from pdjax.policy.heads import epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
@@ -74,7 +75,10 @@ def collect(
     fields = obs, action, step.reward, step.final_obs, step.terminated, cut
     kept = jax.tree.map(lambda x: x[times, envs], (*fields, label if noise else None))
     return Dataset(
-        *kept, observation_space=env.observation_space, action_space=env.action_space, task=env.task
+        *kept,
+        observation_space=env.observation_space,
+        action_space=env.action_space,
+        task=task_played(env),
     )
 
 

@@ -74,7 +74,7 @@ def diagnosed(
     sees_less = student.seen_space != env.observation_space or not student.sensors.perfect
     lacks_inputs = sees_less or any(each.has_memory for each in teachers)
     found = _cause(student, config, fresh, seen, lacks_inputs, larger_error)
-    if len(teachers) > 1 and found.cause != "too small":
+    if len(teachers) > 1:
         disputed = error(_disagreement, tuple(teachers), env, following, key)
         steps += _fresh_steps(env)
         if disputed > fresh.teachers_states:  # Their mean would err by a quarter of it or more.
@@ -173,13 +173,16 @@ def _fresh_error(
 def _disagreement(
     teachers: tuple[Policy, ...], env: Env, config: SupervisedConfig, key: Array
 ) -> Array:
-    """The largest error of any teacher, as if it were a student of the first."""
+    """The largest error of any teacher, as if it were a student of the first, where they all go."""
     count, space = config.num_envs, teachers[0].action_space
 
     def act(key: Array, obs: Any, memories: Any) -> tuple[Array, Any, Any]:
         answers = (each.step(obs, own) for each, own in zip(teachers, memories, strict=True))
         actions, later = zip(*answers, strict=True)
-        return actions[0], later, actions
+        owned = jnp.stack(actions)[jnp.arange(count) % len(teachers), jnp.arange(count)]
+        if count == 1:  # A single simulator has them take turns.
+            owned = jax.random.choice(key, jnp.stack(actions))
+        return owned, later, actions
 
     actor = Actor(act, tuple(each.initial_memory((count,)) for each in teachers))
     played = _fresh_play(key, actor, env, count)

@@ -99,6 +99,8 @@ def distill(
     """
     shown = Progress(progress)
     if isinstance(teacher, Mapping) and not isinstance(teacher, Team):
+        if {"observations", "actions"} <= teacher.keys():
+            raise InputError("A dict is of teachers by task. For steps, pass pdjax.Dataset(**it).")
         base = _multi_task_config(method, dataset)
         settings = seed, episodes, check_teacher
         return distill_tasks(runtime, teacher, env, base, options, *settings, shown, callback)

@@ -1,15 +1,16 @@
 """Measuring returns, on episodes that nothing was chosen by."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
-from pdjax.errors import option, require_count
-from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator
-from pdjax.evaluation.teacher_record import require_recorded_returns
+from pdjax.errors import InputError, option, require_count
+from pdjax.evaluation.evaluator import FEWEST_EPISODES, RANDOM, TEACHER, Evaluator
+from pdjax.evaluation.teacher_record import may_fall_short, require_recorded_returns, shortfall
 from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.jobs.pairing import PolicyLike, as_policies, paired
 from pdjax.policy.policy import Policy
@@ -37,7 +38,13 @@ def evaluate(
     with contextlib.closing(env.exact) as exact:
         runtime, evaluator = Runtime(), Evaluator(exact)
         played = measure(runtime, evaluator, player, {POLICY: episodes}, seed, not deterministic)
-    return played.evaluation(POLICY, POLICY, runtime.compiler.clock().times)
+        earned, found = played.returns(POLICY), None
+        if may_fall_short(player, earned, exact):
+            wanted = {RANDOM: FEWEST_EPISODES}
+            random = measure(runtime, evaluator, player, wanted, seed, not deterministic)
+            found = shortfall(player, earned, random.returns(RANDOM), exact)
+    result = played.evaluation(POLICY, POLICY, runtime.compiler.clock().times)
+    return dataclasses.replace(result, notes=(*result.notes, *filter(None, [found])))
 
 
 def compare(
@@ -107,4 +114,9 @@ def measure(
         answer = playing.play(runtime.single_run(), {0: (request, seed)})[0]
         played |= {game.key: episodes for game, episodes in answer.games.items()}
         games = evaluator.floor_games(played, POLICY)
+    if all((each.faulty & (each.lengths == 1)).all() for each in played.values()):
+        raise InputError(
+            f"Every episode of {evaluator.env} had a NaN or infinity in its first step, even with "
+            "random actions, so there is no return. Check its observations and rewards."
+        )
     return Measured(evaluator, POLICY, policy, played)

@@ -177,8 +177,8 @@ def _can_read(read: Space, given: Space) -> bool:
 
 
 def _can_take(given: ActionSpace, taken: ActionSpace) -> bool:
-    """A policy without bounds, as brax trains some, leaves any clipping to the task."""
+    """A policy without bounds leaves clipping to the task, and a task without any takes all."""
     if isinstance(given, Box) and isinstance(taken, Box) and given.shape == taken.shape:
-        unbounded = not np.isfinite(np.stack(given.bounds)).any()
+        unbounded = any(not np.isfinite(each.low + each.high).any() for each in (given, taken))
         return unbounded or np.allclose(given.bounds, taken.bounds, rtol=1e-6, atol=0)
     return given == taken

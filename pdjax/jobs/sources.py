@@ -43,10 +43,10 @@ class Sources(NamedTuple):
         parts = held_out.split(fitted)
         parts = parts._replace(training=jax.device_put(parts.training))
         # The report compares where the steps were recorded with where the student plays.
-        return cls(teachers, built, fitted.with_tasks(recorded.task, _task_played(built)), parts)
+        return cls(teachers, built, fitted.with_tasks(recorded.task, task_played(built)), parts)
 
 
-def _task_played(env: Env | None) -> Task | None:
+def task_played(env: Env | None) -> Task | None:
     """An environment that the user built has no task, but may have Gymnasium's spec."""
     if isinstance(env, HostEnv) and env.task is None:
         task = task_of(env.pool.example.env.spec)

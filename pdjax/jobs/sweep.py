@@ -78,7 +78,7 @@ def sweep(
             loop.run(max(round_bytes(job.config, job.envs) for job in settings))
         except KeyboardInterrupt as interrupt:
             raise Interrupted(None, result(loop.finished) if loop.finished else None) from interrupt
-        except Exception as error:
+        except BaseException as error:
             attach_work(error, "results", result(loop.finished) if loop.finished else None)
             raise
     return result(loop.finished)

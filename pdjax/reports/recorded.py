@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from pdjax.core.dataset import Dataset
@@ -67,6 +68,8 @@ def _recorded_episodes(
         return "the dataset lacks rewards, or the flags that end episodes"
     assert dataset.terminations is not None
     terminated = dataset.terminations[dataset.terminations | dataset.truncations]
+    if _is_shuffled(dataset):
+        return "the dataset's steps are not in the order played, as its next observations show"
     unfinished = ~terminated & (lengths < env.max_episode_steps)
     longest = lengths.max()
     # A simulator of the user's may cut episodes by rules of its own.
@@ -83,6 +86,19 @@ def _recorded_episodes(
             f"and the student's may last {env.max_episode_steps:,} (the task's max_episode_steps)"
         )
     return returns[~unfinished], lengths[~unfinished]
+
+
+def _is_shuffled(dataset: Dataset) -> bool:
+    if dataset.next_observations is None:
+        return False
+    assert dataset.terminations is not None
+    rows = np.flatnonzero(~(dataset.terminations | dataset.truncations)[:-1])[:1000]
+    after, before = (
+        jax.tree.leaves(dataset.next_observations),
+        jax.tree.leaves(dataset.observations),
+    )
+    same = np.isclose(after[0][rows], before[0][rows + 1], 1e-3, 1e-3)
+    return bool(2 * same.all(tuple(range(1, same.ndim))).sum() < len(rows))
 
 
 def _unlimited(task: Task) -> Task:

@@ -95,7 +95,7 @@ def long_job[**Arguments, Result](
                 raise
             except KeyboardInterrupt as interrupt:
                 raise Interrupted(runtime.best) from interrupt
-            except Exception as error:
+            except BaseException as error:
                 attach_work(error, "policy", runtime.best)
                 raise
 

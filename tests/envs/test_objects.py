@@ -127,6 +127,39 @@ def test_copies_that_share_state_are_played_one_at_a_time(kind):
     assert_plays_as_a_plain_loop(sharing(kind), sharing(kind)())
 
 
+def test_state_that_only_good_play_changes_cannot_be_shared_either():
+    class Bonus(gym.Wrapper):
+        paid = False
+
+        def reset(self, **options):
+            self.held = 0
+            return self.env.reset(**options)
+
+        def step(self, action):
+            obs, reward, *rest = self.env.step(action)
+            self.held = (self.held + 1) * int(obs[0] > 0.95)
+            bonus = self.held == 50 and not Bonus.paid
+            Bonus.paid |= bonus
+            return obs, reward + 500 * bonus, *rest
+
+    with pytest.raises(pdjax.InputError, match="class attribute that they share"):
+        pdjax.evaluate(pdjax.demo_teacher(), lambda: Bonus(gym.make("Pendulum-v1")), episodes=4)
+
+
+def test_a_task_that_clips_actions_itself_takes_any_policy():
+    plain, clipping = gym.make("Pendulum-v1"), wrappers.ClipAction(gym.make("Pendulum-v1"))
+    means = (pdjax.evaluate(pdjax.demo_teacher(), x, episodes=2).mean for x in (plain, clipping))
+    assert len(set(means)) == 1
+
+
+def test_a_transform_is_known_by_the_numbers_that_it_closes_over():
+    def probe(bonus):
+        env = wrappers.TransformReward(gym.make("Pendulum-v1"), lambda x: x + bonus * (x > -1e-6))
+        return pdjax.make_env(env).probe()
+
+    assert probe(0) == probe(0) != probe(10)
+
+
 def test_only_independent_copies_run_side_by_side():
     assert pdjax.make_env(Slide).reset(KEYS).obs.shape == (3, 1)
     with pytest.raises(pdjax.InputError, match="copies that share state"):

@@ -113,7 +113,8 @@ def test_many_runs_get_the_intervals_that_each_would_alone():
         (-80.9, -7.7, -1e14, 1 - 73.2 / 77, -84.7),
         (-200, -150, -1200, 1 - 50 / 1050, -1200),
         (-1, 0, -20, 0.95, -20),
-        (-190, 1e-9, -1e11, 0.81, -1000),
+        (-19, 1e-9, -1e11, 0.81, -100),
+        (3, 30, -1e6, 0.1, 0),
     ],
 )
 def test_the_floor_is_random_but_within_ten_times_the_teachers_return(

@@ -68,9 +68,24 @@ def test_only_pdjaxs_own_file_is_replaced(name, tmp_path):
         ours(path)
     theirs(path)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    with pytest.raises(pdjax.InputError, match=f"{name} is not pdjax's, and would be lost"):
+    with pytest.raises(pdjax.InputError, match=f"{name} is not pdjax's.*would be lost"):
         ours(path)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_an_output_that_the_user_added_to_is_no_longer_pdjaxs(tmp_path):
+    source, steps = tmp_path / "p.c", tmp_path / "d.npz"
+    pdjax.export(POLICY, source)
+    written = source.read_bytes()
+    for content, kept in [
+        (written.replace(b"\n", b"\r\n"), True),
+        (written + b"int mine;", False),
+        (written.replace(b"#include <stdint.h>", b"#include <mine.h>"), False),
+    ]:
+        source.write_bytes(content)
+        assert is_own(source) == kept
+    np.savez(steps, **np.load(DATA / "dataset_version_1.npz"), labels=np.ones(2))
+    assert not is_own(steps)
 
 
 def test_files_of_the_first_release_are_pdjaxs_own():

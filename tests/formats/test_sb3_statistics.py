@@ -1,5 +1,7 @@
 """Which VecNormalize file, if any, an agent is run with."""
 
+import contextlib
+import itertools
 import shutil
 from pathlib import Path
 
@@ -128,6 +130,26 @@ def test_the_zoos_two_cheetahs_do_not_share_statistics(tmp_path):
     assert statistics_of(tmp_path / "a2c_cheetah.zip") == "a2c_cheetah_vec_normalize.pkl"
     with pytest.raises(pdjax.InputError, match="belongs to another agent"):
         pdjax.load(tmp_path / "ppo_cheetah.zip")
+
+
+@needs_zoo
+@pytest.mark.parametrize(("agent", "other"), list(itertools.permutations(["a2c", "ars", "ppo"], 2)))
+def test_a_plain_name_does_not_give_an_agent_another_runs_statistics(agent, other, tmp_path):
+    shutil.copy(ZOO / agent / "HalfCheetah-v3_1/HalfCheetah-v3.zip", tmp_path / "model.zip")
+    for owner in (agent, other):
+        shutil.copy(ZOO / owner / "HalfCheetah-v3_1/HalfCheetah-v3/vecnormalize.pkl", tmp_path)
+        with pytest.raises(pdjax.InputError) if owner == other else contextlib.nullcontext():
+            assert statistics_of(tmp_path / "model.zip") == "vecnormalize.pkl"
+
+
+def test_the_zoos_task_arguments_may_be_python_source_that_is_never_run(tmp_path):
+    model = shutil.copy(DATA / "sb3/td3/model.zip", tmp_path)
+    (tmp_path / "args.yml").write_text("env: Pendulum-v1")
+    (tmp_path / "config.yml").write_text("env_kwargs: dict(g=2.0)")
+    assert pdjax.load(model).task.kwargs == {"g": 2.0}
+    (tmp_path / "config.yml").write_text("env_kwargs: dict(g=print(2))")
+    with pytest.raises(pdjax.InputError, match="would have to be run"):
+        pdjax.load(model)
 
 
 @needs_teachers

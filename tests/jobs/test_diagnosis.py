@@ -52,6 +52,14 @@ def test_the_report_names_the_cause_and_what_to_try(cause, task, options, advice
     assert f"cause    {cause}: " in str(result)
 
 
+@pytest.mark.slow
+def test_teachers_that_disagree_only_away_from_the_goal_are_named_too(loose_broadcasting):
+    good = pdjax.demo_teacher()
+    contrary = pdjax.from_function(lambda obs: -good.act(obs), "Pendulum-v1")
+    result = pdjax.distill([good, contrary], hidden=(16,), max_samples=50_000, progress=False)
+    assert result.diagnosis.cause == "teachers disagree"
+
+
 def test_pooled_teachers_that_disagree_are_named_as_the_cause():
     env = Noise(SPACE, lambda obs, action: jnp.abs(action[0]))
     teachers = [pdjax.from_function(lambda obs, x=x: jnp.array([x]), env) for x in (-1.5, 1.5)]

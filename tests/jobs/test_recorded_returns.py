@@ -77,6 +77,15 @@ def test_a_student_plays_under_the_time_limit_of_its_dataset(recorded):
     assert result.kept == pytest.approx(1, abs=0.02)
 
 
+def test_steps_collected_on_an_object_or_shuffled_do_not_stand_for_the_plain_task():
+    steps = pdjax.collect(pdjax.demo_teacher(), gym.make("Pendulum-v1", g=2.0), samples=600)
+    assert steps.task.kwargs["g"] == 2
+    plain = report(steps, pdjax.make_env("Pendulum-v1"), lasts=200)
+    assert np.isnan(plain.kept) and "recorded on Pendulum-v1(g=2.0" in str(plain)
+    shuffled = steps.take(np.random.default_rng(0).permutation(600))
+    assert "not in the order played" in str(report(shuffled, "Pendulum-v1", lasts=200))
+
+
 def test_a_command_plays_under_that_limit_too(recorded, tmp_path, capsys):
     pdjax.save_dataset(pdjax.load_dataset(recorded["plain"]), path := tmp_path / "a.npz")
     line = ["distill", "--dataset", str(path), "--env", "CartPole-v1", "--json"]

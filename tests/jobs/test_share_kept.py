@@ -78,6 +78,11 @@ def test_breaking_the_simulator_is_no_better_than_random_actions():
     assert pdjax.evaluate(constant(1.0), BREAKABLE).mean == pytest.approx(random, abs=0.5)
 
 
+def test_a_task_that_is_never_finite_has_no_return():
+    with pytest.raises(pdjax.InputError, match="in its first step"):
+        pdjax.evaluate(constant(0.0), Noise(BREAKABLE.action_space, lambda obs, x: jnp.inf * x[0]))
+
+
 def test_costs_too_large_for_a_float_still_give_a_share():
     env = Noise(BREAKABLE.action_space, lambda obs, x: -1 - 3e38 * jnp.minimum(9 * x[0] ** 2, 1))
     assert pdjax.compare(constant(0.0), constant(0.0), env).kept == 1
@@ -100,6 +105,11 @@ def test_a_teacher_far_below_its_record_stops_the_job_before_training(job, chunk
     with pytest.raises(pdjax.InputError, match=r"records 20.*statistics\.pkl.*check_teacher=False"):
         getattr(pdjax, job)(recorded(-1, RECORD), COPYING, hidden=(), progress=False)
     assert chunks.count == 0
+
+
+def test_an_evaluation_says_if_it_is_far_below_the_record():
+    assert "its file records 20" in str(pdjax.evaluate(recorded(-1, RECORD), COPYING))
+    assert "its file records" not in str(pdjax.evaluate(recorded(1, RECORD), COPYING))
 
 
 def test_a_teacher_far_below_its_record_gives_no_dataset_unless_asked():

@@ -77,7 +77,7 @@ def test_a_programs_own_use_of_sigterm_is_left_alone(monkeypatch):
     assert caught == [signal.SIGTERM]
 
 
-@pytest.mark.parametrize("event", [sigterm, fail])
+@pytest.mark.parametrize("event", [sigterm, fail, sys.exit])
 def test_a_command_that_stops_early_saves_its_best_student(event, monkeypatch, tmp_path):
     after(monkeypatch, SingleRun, "advance", 2, event)
     out = tmp_path / "student.safetensors"
@@ -85,7 +85,7 @@ def test_a_command_that_stops_early_saves_its_best_student(event, monkeypatch, t
     if event is sigterm:
         assert main(line) == 143
     else:
-        with pytest.raises(ZeroDivisionError):
+        with pytest.raises(ZeroDivisionError if event is fail else SystemExit):
             main(line)
     assert pdjax.load(out).num_params == 21
 

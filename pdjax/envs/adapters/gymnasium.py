@@ -138,6 +138,8 @@ class HostEnv(Env):
             same_handle, obs = results
             same_handle[...] = handle
             simulators = pool.to_reset(int(handle))
+            if is_measured:
+                pool.watch(int(handle))
             for row in mask.nonzero()[0].tolist():
                 _write(obs, row, simulators[row].reset(int(seeds[row]), is_measured))
 

@@ -42,4 +42,16 @@ def _numbers(simulator: Simulator) -> dict[str, list[float]]:
         for layer in simulator.layers
         for name in inspect.signature(type(layer).__init__).parameters
     }
+    settings |= {  # Gymnasium's transforms keep their function under this name.
+        f"{type(layer).__name__}.func": _closed_over(vars(layer)["func"])
+        for layer in simulator.layers
+        if inspect.isfunction(vars(layer).get("func"))
+    }
     return numeric_settings(settings) | {STEPS: steps}
+
+
+def _closed_over(function: Any) -> list[float]:
+    """The numbers that it was made with, which may matter only in states that a probe misses."""
+    found = [*inspect.getclosurevars(function).nonlocals.values(), *(function.__defaults__ or ())]
+    found += [x for x in function.__code__.co_consts if isinstance(x, float)]
+    return [x for x in found if isinstance(x, int | float)]

@@ -11,6 +11,7 @@ import gymnasium as gym
 from pdjax.envs.callbacks import Guard
 from pdjax.envs.host.copies import Copies, compare_copies
 from pdjax.envs.host.simulator import GymEnv, Simulator
+from pdjax.envs.host.snapshots import Snapshot
 from pdjax.errors import InputError
 
 Factory = Callable[[], GymEnv]
@@ -22,6 +23,7 @@ _numbers = itertools.count()
 class _Batch:
     simulators: list[Simulator]
     is_drawn: bool = False
+    common: Snapshot | None = None  # What its simulators share, as it was at the start.
 
 
 # Compiled code knows a pool only by its number, so that it can serve others and keeps none alive.
@@ -37,7 +39,7 @@ class Pool:
         """A factory's copies are probed, unless they are known to be independent."""
         self.number = next(_numbers)
         self.guard: Guard | None = None
-        self.has_drifted = False
+        self.has_drifted, self._is_checked = False, is_checked
         self._factory = None if isinstance(source, gym.Env) else source
         self._batches: dict[int, _Batch] = {}  # Least recently used first.
         self._idle: list[Simulator] = []
@@ -85,7 +87,7 @@ class Pool:
 
     def open(self, count: int) -> int:
         if len(self._batches) >= _MAX_LIVE_BATCHES:
-            self.release(next(iter(self._batches)))
+            self._forget(next(iter(self._batches)))
         if self.has_one and count == 1:
             simulators = [self.example]
         else:
@@ -99,6 +101,12 @@ class Pool:
         if batch.simulators[0] is self._sole:
             _holders[self.resource] = batch
         return batch.simulators
+
+    def watch(self, handle: int) -> None:
+        """Until it is released. Random steps do not reach the state that only good play changes."""
+        batch = self._batch(handle)
+        if len(batch.simulators) > 1 and self.guard is not None and not self._is_checked:
+            batch.common = Snapshot.of_common(*(x.layers for x in batch.simulators[:2]))
 
     def to_step(self, handle: int) -> list[Simulator]:
         if self.was_interrupted(handle):
@@ -117,13 +125,23 @@ class Pool:
         return batch.simulators[0] is self._sole and _holders.get(self.resource) is not batch
 
     def release(self, handle: int) -> None:
+        batch = self._batches.get(handle)
+        self._forget(handle)
+        if batch is not None and batch.common is not None and batch.common.has_changed():
+            raise InputError(
+                "The copies of this environment changed a global or a class attribute that they "
+                "share, so their returns are not those of one loop. Keep that state on the "
+                "environment, or in Python pass one environment object."
+            )
+
+    def _forget(self, handle: int) -> None:
         if (batch := self._batches.pop(handle, None)) is not None:
             self._idle += [x for x in batch.simulators if x is not self._sole]
 
     def close(self) -> None:
         """The user's object stays open, and so does whatever copies share."""
         for handle in [handle for handle, batch in self._batches.items() if batch.is_drawn]:
-            self.release(handle)
+            self._forget(handle)
         if self._sole is not None:
             self._sole.forget()
             if not self.is_shared and not self._batches:

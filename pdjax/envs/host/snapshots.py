@@ -7,7 +7,7 @@ import numbers
 import sys
 import types
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -25,6 +25,14 @@ class Snapshot:
     def __init__(self, roots: Iterable[Any], shared: bool = False) -> None:
         holders = itertools.islice(_holders(list(roots), shared), _MOST_HOLDERS)
         self._saved = [(holder, _numbers_in(holder)) for holder in holders]
+
+    @classmethod
+    def of_common(cls, first: Iterable[Any], second: Iterable[Any]) -> Self:
+        """Of what both reach, but for lists, in which an environment may well keep a log."""
+        common, other = cls(first, shared=True), cls(second, shared=True)
+        reached = {id(holder) for holder, _ in other._saved if not isinstance(holder, _SEQUENCE)}
+        common._saved = [each for each in common._saved if id(each[0]) in reached]
+        return common
 
     def has_changed(self) -> bool:
         return any(self._changed())

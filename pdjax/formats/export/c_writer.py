@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from pdjax.formats.authorship import MARK
+from pdjax.formats.authorship import MARK, with_checksum
 from pdjax.formats.export import c_functions, c_steps
 from pdjax.formats.export.c_program import Program, Vector
 from pdjax.formats.export.c_text import can_include, comment, identifier, word
@@ -37,7 +37,8 @@ def write(policy: Policy, steps: list[Step], path: Path) -> tuple[dict[Path, byt
         path: [banner, f'#include "{header_path(path).name}"', includes, *c.tables, *code],
         header_path(path): [banner, *_header(policy, name, functions)],
     }
-    return {file: ("\n\n".join(x) + "\n").encode() for file, x in texts.items()}, c.weight_bytes
+    files = {file: with_checksum(("\n\n".join(x) + "\n\n").encode()) for file, x in texts.items()}
+    return files, c.weight_bytes
 
 
 class _Function(NamedTuple):

@@ -1,5 +1,6 @@
 """The files that the RL Zoo and the Hugging Face Hub keep beside an agent's zip."""
 
+import ast
 import dataclasses
 import os
 import re
@@ -56,7 +57,9 @@ class Folder:
             return cls({}, named, {}, places)  # The settings are another agent's.
         # The Hub's copy has the arguments of its video too, so those of training come last.
         kwargs = (
-            hub_kwargs | dict(config.get("env_kwargs") or {}) | dict(args.get("env_kwargs") or {})
+            hub_kwargs
+            | _keywords(config.get("env_kwargs") or {})
+            | dict(args.get("env_kwargs") or {})
         )
         return cls(config, env_id or task_named_by(own.name, run), kwargs, places)
 
@@ -96,6 +99,22 @@ def _settings_folders(folder: Path, run: str, agent: str) -> list[Path]:
         x.parent for x in folder.glob("*-[vV][0-9]*/args.yml") if not files_in(x.parent, ".zip")
     ]
     return found if len(found) == 1 else []
+
+
+def _keywords(setting: Any) -> dict[str, Any]:
+    """The zoo also takes Python source, such as "dict(g=2.0)". Only its literals are read."""
+    if not isinstance(setting, str):
+        return dict(setting)
+    try:
+        match ast.parse(setting.strip(), mode="eval").body:
+            case ast.Call(ast.Name("dict"), [], keywords):
+                return {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+            case other:
+                return dict(ast.literal_eval(other))
+    except (SyntaxError, TypeError, ValueError):
+        raise InputError(
+            f"its env_kwargs, {setting!r}, would have to be run. Write them as plain YAML."
+        ) from None
 
 
 def _bare_name(env_id: str) -> str:

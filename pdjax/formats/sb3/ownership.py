@@ -14,7 +14,7 @@ from pdjax.formats.files import files_in, read_start
 from pdjax.formats.sb3 import last_step
 from pdjax.formats.sb3.archive import Agent, Parts, is_unpacked
 from pdjax.formats.sb3.folder import Folder
-from pdjax.formats.sb3.vec_normalize import Statistics, advice
+from pdjax.formats.sb3.vec_normalize import USUAL_GAMMA, Statistics, advice
 
 _VEC_NORMALIZE = re.compile(r"vec.?norm(ali[sz](ed?|er|ation))?", re.I)
 _EMPTY_WORDS = {"env", "final", "obs", "statistics", "stats"}
@@ -134,10 +134,23 @@ def _is_left_to(file: Statistics, agent: Agent, others: list[Agent]) -> bool:
     rivals = [other for other in others if not agent.is_of_run(other)]
     if file.path.parent != agent.path.parent:  # In its own folder, or its settings' folder.
         rivals = []
-    return _name_fits(file.path, agent.path) and not any(
+    fits = _name_fits(file.path, agent.path) and _is_of_such_a_run(file, agent)
+    return fits and not any(
         _name_fits(file.path, other.path) and _could_be_own(file, other, certain=True)
         for other in rivals
     )
+
+
+def _is_of_such_a_run(file: Statistics, agent: Agent) -> bool:
+    """Whether its discount and its count of observations suit the agent's run."""
+    if agent.is_off_policy and agent.last_observations()[0]:  # That has been compared.
+        return True
+    if file.gamma not in (USUAL_GAMMA, agent.data.get("gamma", file.gamma)):
+        return False
+    taken, planned = agent.array("num_timesteps"), agent.array("_total_timesteps")
+    if file.count is None or not taken:
+        return True
+    return bool(0.9 * taken <= file.count <= 1.1 * max(taken, planned))
 
 
 def _name_fits(statistics: Path, model: Path) -> bool:

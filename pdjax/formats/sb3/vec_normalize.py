@@ -16,6 +16,7 @@ from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.spaces import Image
 
 Choice = PathLike | Literal[False] | None  # A file; none, on the user's word; or find out.
+USUAL_GAMMA = 0.99  # VecNormalize's own, unless it is given the agent's.
 _LEAST_VARIANCE = 1e-76  # Any less gives a scale beyond float32.
 
 
@@ -34,6 +35,7 @@ class Statistics:
     limit: float
     last_raw: Parts  # The observation that came through last.
     count: float | None  # Of observations, unless the statistics were frozen.
+    gamma: float
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -48,6 +50,7 @@ class Statistics:
                 for key, record in records.items()
             }
             counts = [pickles.to_array(x.state["count"]).item() for x in records.values()]
+            gamma = pickles.to_array(state.get("gamma", USUAL_GAMMA)).item()
             last_raw = parts_of(state.get("old_obs"))
         except Exception as error:
             raise InputError(
@@ -63,7 +66,7 @@ class Statistics:
                 raise InputError(f"{path} holds NaN or impossible statistics. {advice()}")
         moments = {key: (mean, np.sqrt(x + epsilon)) for key, (mean, x) in stored.items()}
         count = max(counts, default=None) if state.get("training") else None
-        return cls(path, moments, limit, last_raw, count)
+        return cls(path, moments, limit, last_raw, count, gamma)
 
     def normalized(self, raw: Parts) -> Parts:
         """What VecNormalize gives for a batch; nothing, if that has other shapes."""
