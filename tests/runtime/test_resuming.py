@@ -148,9 +148,9 @@ def test_a_finished_checkpoint_never_gives_the_figures_of_another_function_or_ta
 
 
 def test_a_finished_checkpoint_measures_a_registered_task_again(tmp_path, monkeypatch):
-    def returns(bonus):
+    def returns(*bonus):
         def make():  # Random steps never come so near the goal, so no probe sees the bonus.
-            return gym.wrappers.TransformReward(Slide(), lambda r: r + bonus * (r > -1e-3))
+            return gym.wrappers.TransformReward(Slide(), lambda r: r + bonus[0] * (r > -1e-3))
 
         name = host_tasks.register(monkeypatch, "Slide", make)
         return distill_on_the_host(name, tmp_path).teacher.returns
@@ -173,7 +173,8 @@ def test_a_host_task_resumes_only_with_its_settings_and_wrappers(given, tmp_path
     first, trained = distill_on_the_host(task(), tmp_path), chunks.count
     for other, message in [
         (task(g=0.5), "task had Slide.g=0, but this job's has 0.5"),
-        (task(scale=3), "task gave other steps"),
+        (task(scale=3), "task had TransformReward.func=2, but this job's has 3"),
+        (given(lambda: gym.wrappers.TransformReward(Slide(), abs)), "task gave other steps"),
         (given(Slide), "wrappers=TransformReward around Slide, but this job has Slide"),
     ]:
         with pytest.raises(pdjax.InputError, match=message):

@@ -31,7 +31,11 @@ class Snapshot:
         """Of what both reach, but for lists, in which an environment may well keep a log."""
         common, other = cls(first, shared=True), cls(second, shared=True)
         reached = {id(holder) for holder, _ in other._saved if not isinstance(holder, _SEQUENCE)}
-        common._saved = [each for each in common._saved if id(each[0]) in reached]
+        common._saved = [
+            (holder, saved)
+            for holder, saved in common._saved
+            if id(holder) in reached or isinstance(holder, types.MappingProxyType)  # Of a class.
+        ]
         return common
 
     def has_changed(self) -> bool:
