@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import pytest
 
 import pdjax
+from pdjax.envs import callbacks
 from pdjax.envs.mujoco.native import NativePhysics
 from support.common import compilations
 from support.host_tasks import (
@@ -36,6 +37,18 @@ def failing(method, error, after):
         return getattr(Slide, method)(self, *args, **options)
 
     return slide_like(**{method: faulty_method}), calls
+
+
+def test_the_callbacks_of_an_accelerator_play_and_raise_alike(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    teacher = pdjax.from_function(lambda obs: TEACHER.act(obs), Slide)  # So it compiles anew.
+    with monkeypatch.context() as patch:
+        patch.setattr(callbacks, "buffer_callback", None)
+        returns = pdjax.evaluate(teacher, Slide, episodes=30).returns
+        with pytest.raises(ValueError, match="the user's"):
+            pdjax.evaluate(teacher, failing("step", ValueError("the user's"), 20)[0]())
+    monkeypatch.undo()
+    assert returns == pytest.approx(pdjax.evaluate(TEACHER, Slide, episodes=30).returns)
 
 
 JOBS = {
