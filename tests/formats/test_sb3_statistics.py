@@ -142,6 +142,14 @@ def test_a_plain_name_does_not_give_an_agent_another_runs_statistics(agent, othe
             assert statistics_of(tmp_path / "model.zip") == "vecnormalize.pkl"
 
 
+@needs_zoo
+def test_frozen_statistics_must_suit_the_runs_length_too(tmp_path):
+    shutil.copy(ZOO / "ars/Pendulum-v1_1/Pendulum-v1.zip", tmp_path / "model.zip")
+    shutil.copy(ZOO / "a2c/Pendulum-v1_1/Pendulum-v1/vecnormalize.pkl", tmp_path)
+    with pytest.raises(pdjax.InputError, match="unclear whether"):
+        pdjax.load(tmp_path / "model.zip")
+
+
 def test_the_zoos_task_arguments_may_be_python_source_that_is_never_run(tmp_path):
     model = shutil.copy(DATA / "sb3/td3/model.zip", tmp_path)
     (tmp_path / "args.yml").write_text("env: Pendulum-v1")

@@ -120,7 +120,9 @@ def _could_be_own(file: Statistics, agent: Agent, certain: bool) -> bool:
     if agent.is_off_policy and seen:
         return _difference(file.normalized(raw), seen) < (_FAR if certain else _CLOSE)
     # A finished run's own statistics give its last observation, unless they have seen more since.
-    return file.count is None or not seen or file.count > agent.finished_steps + 0.5
+    if file.count is None or file.is_frozen or not seen:
+        return True
+    return file.count > agent.finished_steps + 0.5
 
 
 def _is_of_run(file: Statistics, agent: Agent, others: list[Agent]) -> bool:

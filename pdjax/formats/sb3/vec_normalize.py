@@ -34,7 +34,8 @@ class Statistics:
     moments: dict[str | None, tuple[np.ndarray, np.ndarray]]  # Mean and std, of normalised parts.
     limit: float
     last_raw: Parts  # The observation that came through last.
-    count: float | None  # Of observations, unless the statistics were frozen.
+    count: float | None  # Of observations, if any part is normalised.
+    is_frozen: bool
     gamma: float
 
     @classmethod
@@ -65,8 +66,8 @@ class Statistics:
             ):
                 raise InputError(f"{path} holds NaN or impossible statistics. {advice()}")
         moments = {key: (mean, np.sqrt(x + epsilon)) for key, (mean, x) in stored.items()}
-        count = max(counts, default=None) if state.get("training") else None
-        return cls(path, moments, limit, last_raw, count, gamma)
+        count, is_frozen = max(counts, default=None), not state.get("training")
+        return cls(path, moments, limit, last_raw, count, is_frozen, gamma)
 
     def normalized(self, raw: Parts) -> Parts:
         """What VecNormalize gives for a batch; nothing, if that has other shapes."""
