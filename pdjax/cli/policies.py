@@ -65,7 +65,7 @@ class Distill(_Teaching):
             raise InputError(f"--tasks needs a different name for each of {len(sources)} teachers.")
         if self.env is not None:
             raise InputError("With --tasks, each teacher brings its own task. Leave out --env.")
-        teachers = dict(zip(self.tasks, self._start(sources), strict=True))
+        teachers = dict(zip(self.tasks, self._policies(sources, ()), strict=True))
         envs = {name: self._env_for([teacher]) for name, teacher in teachers.items()}
         return self._finish(pdjax.distill(teachers, envs, dataset=dataset, **keywords))
 
@@ -85,7 +85,7 @@ class Distill(_Teaching):
         check_outputs(self.out, self.plot, [*sources, *filter(None, [dataset])])
         if self.tasks:
             return self._several_tasks(sources, dataset, keywords)
-        teachers = self._start(sources)
+        teachers = self._policies(sources, ())
         recorded = None if dataset is None else pdjax.load_dataset(dataset)
         if not teachers and recorded is not None:
             task = self.env and env_for_dataset(recorded, self.env, **self._env_options())

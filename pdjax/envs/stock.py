@@ -27,14 +27,14 @@ def origin_of(name: str, cls: type, module: str, *tables: str) -> Origin:
     if shipped[0] is None:
         return Origin.USERS
     entries = [getattr(sys.modules[module], table).get(name) for table in tables]
-    is_own = _package(cls) == module.partition(".")[0] and _alike(entries, shipped)
+    is_own = package_of(cls) == module.partition(".")[0] and _alike(entries, shipped)
     return Origin.STOCK if is_own and is_stock(cls) else Origin.REPLACED
 
 
 def is_stock(cls: type) -> bool:
     """Whether a class, its bases and their modules are still as their source files have them."""
-    package = _package(cls)
-    for base in (x for x in cls.__mro__ if _package(x) == package):
+    package = package_of(cls)
+    for base in (x for x in cls.__mro__ if package_of(x) == package):
         shipped = _as_shipped(base.__module__)
         original = getattr(shipped, base.__qualname__, None)
         if original is None or not _has_all_of(sys.modules[base.__module__], shipped):
@@ -88,5 +88,5 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
     return tuple(getattr(value, name, None) for name in names) if is_code else None
 
 
-def _package(cls: type) -> str:
-    return cls.__module__.partition(".")[0]
+def package_of(definition: Any) -> str:
+    return str(definition.__module__).partition(".")[0]

@@ -62,9 +62,9 @@ def _is_short(
     record: np.ndarray, earned: np.ndarray, random: np.ndarray, share: float, errors: int
 ) -> bool:
     """Of that share of the record, even with so many standard errors added."""
-    if min(len(record), len(earned)) < 2 or record.mean() <= np.quantile(
-        random, 0.9
-    ):  # It had learned nothing.
+    if min(len(record), len(earned)) < 2:
+        return False
+    if record.mean() <= np.quantile(random, 0.9):  # It had learned nothing.
         return False
     lead = lead_over(record, random.mean())
     noise = np.hypot(standard_error(record), standard_error(earned))

@@ -179,10 +179,10 @@ def _disagreement(
     def act(key: Array, obs: Any, memories: Any) -> tuple[Array, Any, Any]:
         answers = (each.step(obs, own) for each, own in zip(teachers, memories, strict=True))
         actions, later = zip(*answers, strict=True)
-        owned = jnp.stack(actions)[jnp.arange(count) % len(teachers), jnp.arange(count)]
+        stacked, places = jnp.stack(actions), jnp.arange(count)
         if count == 1:  # A single simulator has them take turns.
-            owned = jax.random.choice(key, jnp.stack(actions))
-        return owned, later, actions
+            return jax.random.choice(key, stacked), later, actions
+        return stacked[places % len(teachers), places], later, actions
 
     actor = Actor(act, tuple(each.initial_memory((count,)) for each in teachers))
     played = _fresh_play(key, actor, env, count)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import optax
 
 from pdjax.core.config import (
+    MAX_BYTES,
     MAX_ENVS,
     MAX_ROUND_SAMPLES,
     MAX_SAMPLES,
@@ -34,7 +35,6 @@ from pdjax.runtime.settings import FREE_TO_CHANGE
 WIDE_FROM = 256  # Environments.
 _FEWEST_ROUNDS = 48  # That a given max_samples should last for.
 _STORE_SHARE = 1 / 8  # Of an accelerator's usable memory.
-_UNLIMITED = 2**63 - 1
 _FEWER_STEPS = {"steps_per_round": 32, "max_samples": 400_000}
 # An update through time costs about four plain ones.
 _FEWER_UPDATES = {"updates_per_round": 64, "first_stage_rounds": 12, "max_samples": 800_000}
@@ -178,7 +178,7 @@ class _Planner:
         if "steps_per_round" in given:
             most_envs = min(most_envs, MAX_ROUND_SAMPLES // checked.steps_per_round)
         if "num_envs" in given:
-            require_count("num_envs", given["num_envs"], most=_UNLIMITED)
+            require_count("num_envs", given["num_envs"], most=MAX_BYTES)
             given["num_envs"] = min(given["num_envs"], most_envs)
         chosen = {**self.narrow, "plan": "narrow", "num_envs": min(self.base.num_envs, most_envs)}
         if width := self._wide_width(checked, given.get("num_envs"), most_envs):
@@ -220,7 +220,7 @@ class _Planner:
 
     def _store(self) -> dict[str, Any]:
         if "capacity" in self.given or "capacity" in _declared(self.base):
-            return {"store_bytes": _UNLIMITED}
+            return {"store_bytes": MAX_BYTES}
         if devices.on_an_accelerator() and not self.saved:
             share = _STORE_SHARE / max(len(self.envs), 1)
             return {"store_bytes": devices.agreed(int(share * memory.usable_bytes()) >> 20) << 20}

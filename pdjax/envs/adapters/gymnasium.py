@@ -48,7 +48,7 @@ class HostEnv(Env):
     ) -> None:
         self._pool = pool = Pool(source, is_checked)
         self._number, self._copies = np.int32(pool.number), pool.copies
-        self._video_factory, self.episode_batch = video_factory, 1 if pool.has_one else 20
+        self._video_factory, self.episode_batch = video_factory, 1 if self.one_at_a_time else 20
         example = pool.example.env
         self.name = gymnasium_tasks.name_of(example)
         self.wrappers = tuple(type(layer).__name__ for layer in pool.example.layers)
@@ -84,7 +84,7 @@ class HostEnv(Env):
 
     @property
     def one_at_a_time(self) -> bool:  # type: ignore[override]
-        return self._copies is not Copies.INDEPENDENT
+        return self._copies.one_at_a_time
 
     @property
     def resource(self) -> Hashable:  # type: ignore[override]
@@ -120,7 +120,7 @@ class HostEnv(Env):
         def open_batch(pool: Pool, handle: np.ndarray) -> None:
             handle[...] = pool.open(count)
 
-        if (count := len(keys)) > 1 and self._copies in (Copies.SAME, Copies.SHARED):
+        if (count := len(keys)) > 1 and self._copies.are_shared:
             cause = (
                 "is one object" if self._copies is Copies.SAME else "has copies that share state"
             )

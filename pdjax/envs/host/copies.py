@@ -16,6 +16,15 @@ class Copies(enum.Enum):
     DIFFERENT = "differ from one another"
     STATEFUL = "keep or share numbers from one episode to the next"
 
+    @property
+    def are_shared(self) -> bool:
+        """Whether two episodes at once would disturb each other."""
+        return self in (Copies.SAME, Copies.SHARED)
+
+    @property
+    def one_at_a_time(self) -> bool:
+        return self is not Copies.INDEPENDENT
+
 
 def compare_copies(older: Simulator, newer: Simulator) -> Copies:
     """The newer one alone is the reference, as building it may have changed the older."""

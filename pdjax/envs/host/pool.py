@@ -57,15 +57,6 @@ class Pool:
         return pool
 
     @property
-    def is_shared(self) -> bool:
-        """Whether two episodes at once would disturb each other."""
-        return self.copies in (Copies.SAME, Copies.SHARED)
-
-    @property
-    def has_one(self) -> bool:
-        return self.copies is not Copies.INDEPENDENT
-
-    @property
     def resource(self) -> int:
         """What only one episode at a time can use."""
         core = self.example.env.unwrapped
@@ -74,7 +65,7 @@ class Pool:
     @property
     def example(self) -> Simulator:
         """One that no batch has to itself."""
-        if self.has_one:
+        if self.copies.one_at_a_time:
             self._sole = self._sole or self._build()
             return self._sole
         self._idle = self._idle or [self._build()]
@@ -88,7 +79,7 @@ class Pool:
     def open(self, count: int) -> int:
         if len(self._batches) >= _MAX_LIVE_BATCHES:
             self._forget(next(iter(self._batches)))
-        if self.has_one and count == 1:
+        if self.copies.one_at_a_time and count == 1:
             simulators = [self.example]
         else:
             simulators = [self._idle.pop() if self._idle else self._build() for _ in range(count)]
@@ -144,9 +135,9 @@ class Pool:
             self._forget(handle)
         if self._sole is not None:
             self._sole.forget()
-            if not self.is_shared and not self._batches:
+            if not self.copies.are_shared and not self._batches:
                 self._idle, self._sole = [*self._idle, self._sole], None
-        while self._idle and not self.is_shared:
+        while self._idle and not self.copies.are_shared:
             self._idle.pop().env.close()
 
     def _batch(self, handle: int) -> _Batch:

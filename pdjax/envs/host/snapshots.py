@@ -12,6 +12,8 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
+from pdjax.envs.stock import package_of
+
 # Statistics are small. Anything larger is a dataset or a library's own business.
 _MOST_HOLDERS, _MOST_ITEMS, _MOST_BYTES = 2000, 10_000, 2**23
 _NUMBER = numbers.Number | np.generic | np.ndarray | None
@@ -133,16 +135,12 @@ def _parts(value: Any, shared: bool) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, type):
         return [vars(cls) for cls in value.__mro__ if shared and not _is_library(cls)]
-    is_standard = _package(type(value)) in sys.stdlib_module_names  # A logger, a lock, a module.
+    is_standard = package_of(type(value)) in sys.stdlib_module_names  # A logger, a lock, a module.
     if is_standard and not isinstance(value, types.SimpleNamespace):
         return []
     return [getattr(value, "__dict__", None), type(value)]
 
 
 def _is_library(definition: Any) -> bool:
-    package = _package(definition)
+    package = package_of(definition)
     return package in sys.stdlib_module_names or package in ("gymnasium", "mujoco", "numpy")
-
-
-def _package(definition: Any) -> str:
-    return str(definition.__module__).partition(".")[0]
