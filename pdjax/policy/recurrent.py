@@ -18,7 +18,7 @@ FROM_INPUT, FROM_STATE = "cell_input", "cell_state"
 
 @dataclasses.dataclass(frozen=True)
 class Recurrent:
-    """`module` reads the cell's output, then the inputs again, so that it need not relay them.
+    """`module` reads the cell's output and, with a `skip` connection, then the inputs again.
 
     An LSTM's memory is its output, then its cell state.
     """
@@ -26,6 +26,7 @@ class Recurrent:
     module: MLP
     cell: Cell
     units: int
+    skip: bool = True  # The cell then need not relay the inputs.
 
     def init(self, key: Array, input_size: int) -> Params:
         keys, width = jax.random.split(key, 3), GATES[self.cell] * self.units
@@ -40,7 +41,7 @@ class Recurrent:
                 (FROM_STATE, self.units, keys[1]),
             )
         }
-        return cell | FeedForward(self.module).init(keys[2], self.units + input_size)
+        return cell | FeedForward(self.module).init(keys[2], self.units + self.skip * input_size)
 
     def initial_memory(self, batch_shape: Shape) -> Array:
         return jnp.zeros((*batch_shape, self.units * (1 + (self.cell == "lstm"))), jnp.float32)
@@ -72,7 +73,8 @@ class Recurrent:
         return jnp.concatenate([jax.nn.sigmoid(show) * jnp.tanh(state), state], -1)
 
     def _read(self, params: Params, inputs: Array, memory: Array) -> Array:
-        features = jnp.concatenate([memory[..., : self.units], inputs], -1)
+        output = memory[..., : self.units]
+        features = jnp.concatenate([output, inputs], -1) if self.skip else output
         return FeedForward(self.module).apply(params, features, ())[0]
 
 

@@ -83,6 +83,8 @@ def lower(policy: Policy, grid: Grid) -> list[Step]:
     if isinstance(network := policy.network, Recurrent):
         layers = (_dense(params[name], grid.get(name)) for name in (FROM_INPUT, FROM_STATE))
         steps.append(Recur(network.cell, network.units, policy.history_size, *layers))
+        if not network.skip:
+            steps.append(Gather(np.arange(network.units)))
     if isinstance(module, CNN):
         steps += _image_steps(module, params, frames * size, grid)
     if isinstance(module, Encoders):

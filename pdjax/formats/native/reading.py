@@ -179,7 +179,8 @@ def _with_memory(module: MLP, described: Tree | None) -> FeedForward | Recurrent
         return FeedForward(module)
     require_choice("memory", described["cell"], GATES)
     require_count("units", described["units"])
-    return Recurrent(module, described["cell"], int(described["units"]))
+    require_count("skip", skip := described.get("skip", True), 0, 1)
+    return Recurrent(module, described["cell"], int(described["units"]), bool(skip))
 
 
 def _read_head(described: Tree) -> Head:

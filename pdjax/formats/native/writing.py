@@ -75,7 +75,7 @@ def _describe(policy: Policy) -> dict[str, Any]:
         "sensors": vars(policy.sensors),
     }
     if isinstance(policy.network, Recurrent):
-        description["memory"] = {"cell": policy.network.cell, "units": policy.network.units}
+        description["memory"] = {x: getattr(policy.network, x) for x in ("cell", "units", "skip")}
     return description
 
 
