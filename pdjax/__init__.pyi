@@ -15,6 +15,7 @@ from .distillation.multi_task import multi_task_distillation as multi_task_disti
 from .distillation.offline import offline_distillation as offline_distillation
 from .distillation.supervised import supervised_distillation as supervised_distillation
 from .envs.base import Env as Env
+from .envs.mujoco.task import MujocoTask as MujocoTask
 from .envs.registry import make_env as make_env
 from .envs.team_env import TeamEnv as TeamEnv
 from .errors import (

@@ -9,8 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from pdjax.envs.adapters import gymnasium_stock, gymnasium_tasks
 from pdjax.envs.adapters.gymnasium import HostEnv
 from pdjax.envs.base import Env
-from pdjax.envs.mujoco.env import MujocoEnv
-from pdjax.envs.mujoco.tasks import rules_for
+from pdjax.envs.mujoco.gymnasium_rules import rules_for
 from pdjax.envs.small_tasks import small_task
 from pdjax.envs.stock import Origin
 from pdjax.errors import InputError, for_interface, option, require_choice, require_count
@@ -107,7 +106,9 @@ def _gymnasium_task(name: str, engine: str | None, kwargs: dict[str, Any]) -> En
     elif engine == "gymnasium":
         env = HostEnv.named(spec, kwargs)
     else:
-        env = MujocoEnv(spec, kwargs, engine)
+        from pdjax.envs.mujoco.gymnasium_task import GymnasiumMujocoTask
+
+        env = GymnasiumMujocoTask(spec, kwargs, engine)
     full_name = f"gymnasium:{name}" if ":" in name else spec.id
     env.task = gymnasium_stock.task_of(spec, full_name, kwargs)
     # A model file may change between two calls, and a host environment holds simulators.

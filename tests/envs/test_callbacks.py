@@ -112,9 +112,9 @@ STILL = pdjax.from_function(lambda obs: jnp.zeros(1), PENDULUM)
 
 
 def test_a_signal_in_native_mujoco_is_raised_as_itself(terminating, monkeypatch, capfd):
-    pack = NativePhysics._pack
+    simulate = NativePhysics._simulate
     with monkeypatch.context() as patch, pytest.raises(Terminated):
-        patch.setattr(NativePhysics, "_pack", lambda *args: terminating() or pack(*args))
+        patch.setattr(NativePhysics, "_simulate", lambda *args: terminating() or simulate(*args))
         pdjax.evaluate(STILL, PENDULUM, episodes=2)
     assert pdjax.evaluate(STILL, PENDULUM, episodes=2).mean == 5
     assert not capfd.readouterr().err

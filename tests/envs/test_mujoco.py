@@ -7,7 +7,7 @@ import pytest
 
 import pdjax
 from pdjax.envs.adapters import gymnasium_tasks
-from pdjax.envs.mujoco.tasks import RULES
+from pdjax.envs.mujoco.gymnasium_rules import RULES
 
 NEVER_END = ("HalfCheetah", "Swimmer")
 SLOW_TO_COMPILE = ("Hopper-v5", "Swimmer-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v4")
@@ -45,7 +45,7 @@ def test_native_episodes_match_gymnasium(task, kwargs):
     state, done, ends = jax.jit(env.reset)(jax.random.split(jax.random.key(0), 1)), True, []
     for _ in range(400):
         if done:
-            start = env._physics.fields(state.inner)
+            start = env.fields(state)
             reference.reset()
             reference.unwrapped.set_state(*(np.float64(start[k][0]) for k in ("qpos", "qvel")))
             np.testing.assert_allclose(state.obs[0], reference.unwrapped._get_obs(), 1e-5, 1e-5)
@@ -64,8 +64,9 @@ def test_native_episodes_match_gymnasium(task, kwargs):
 
 @pytest.mark.parametrize("name", RULES)
 def test_starts_are_drawn_like_gymnasiums(name):
-    reference, rules = gymnasium_env(f"{name}-v4", {}), pdjax.make_env(f"{name}-v4")._rules
-    ours = np.hstack(jax.jit(jax.vmap(rules.start))(jax.random.split(jax.random.key(0), 2000)))
+    reference, env = gymnasium_env(f"{name}-v4", {}), pdjax.make_env(f"{name}-v4")
+    starts = jax.jit(jax.vmap(env._functions.reset))(jax.random.split(jax.random.key(0), 2000))
+    ours = np.hstack([starts["qpos"], starts["qvel"]])
     theirs = np.array([reference.reset() and reference.unwrapped.state_vector() for _ in ours])
     assert np.all(np.abs(ours.mean(0) - theirs.mean(0)) < 0.15 * theirs.std(0))
     np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.1)

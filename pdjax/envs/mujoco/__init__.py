@@ -1,1 +1,1 @@
-"""Gymnasium's MuJoCo tasks, on native MuJoCo and on MJX."""
+"""Tasks made of a MuJoCo model and a few functions, on native MuJoCo and on MJX."""

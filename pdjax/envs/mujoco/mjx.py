@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,54 +11,72 @@ import jax.numpy as jnp
 import mujoco
 from jax import Array
 
-from pdjax.envs.mujoco.tasks import Fields, Rules
+from pdjax.envs.mujoco.data import BODY_FORCES, SETTABLE, SUBTREE_VELOCITIES, Fields
+from pdjax.policy.spaces import Shape
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints when Warp is absent.
     from mujoco import mjx
 
 State = dict[str, Array]
 _INTEGRATION = ("qpos", "qvel", "act", "qacc_warmstart")
+_INPUTS = frozenset((*_INTEGRATION, *SETTABLE, "time"))
 
 
 class MjxPhysics:
-    """A state holds what the integrator carries and what the rules read, not a whole `Data`."""
+    """A state holds what the integrator carries and what the task uses, not a whole `Data`."""
 
-    def __init__(self, rules: Rules) -> None:
-        model = copy.copy(rules.model)
+    def __init__(self, model: mujoco.MjModel, frame_skip: int, shapes: Mapping[str, Shape]) -> None:
+        model = copy.copy(model)
         if model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
             model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
         self._model = mjx.put_model(model, impl="jax")
         self._blank = mjx.make_data(model, impl="jax")
-        self._rules = rules
+        self._frame_skip, self._shapes = frame_skip, shapes
+        if missing := shapes.keys() - _public(self._blank).keys():
+            raise NotImplementedError(f"it has no {' or '.join(sorted(missing))}")
         self.data_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self._blank))
         # Jitted so that the physics, which is slow to trace, is traced once for all its uses.
         self._start_one, self._step_one = jax.jit(self._start), jax.jit(self._step)
 
-    def start(self, qpos: Array, qvel: Array) -> State:
-        return jax.vmap(self._start_one)(qpos, qvel)
+    def start(self, inputs: Fields, active: Array) -> State:
+        return jax.vmap(self._start_one)(inputs)
 
-    def step(self, state: State, action: Array, active: Array) -> State:
-        return jax.vmap(self._step_one)(state, action)
+    def step(self, state: State, inputs: Fields, active: Array) -> State:
+        return jax.vmap(self._step_one)(state, inputs)
 
     def fields(self, state: State) -> Fields:
-        return state
+        return {
+            name: state[name].reshape(len(state[name]), *shape).astype(jnp.float32)
+            for name, shape in self._shapes.items()
+        }
 
-    def _start(self, qpos: Array, qvel: Array) -> State:
-        qpos, qvel = (x.astype(self._blank.qpos.dtype) for x in (qpos, qvel))
-        data = mjx.forward(self._model, self._blank.replace(qpos=qpos, qvel=qvel))
-        return self._read(data) | {"qacc_warmstart": jnp.zeros_like(qvel)}
+    def _start(self, inputs: Fields) -> State:
+        data = self._with_subtree_velocities(mjx.forward(self._model, self._data(inputs)))
+        clock = ["time"] * ("sensordata" in self._shapes)
+        state = {x: _public(data)[x] for x in (*_INTEGRATION, *self._shapes, *inputs, *clock)}
+        return state | {"qacc_warmstart": jnp.zeros_like(data.qvel)}
 
-    def _step(self, state: State, action: Array) -> State:
+    def _step(self, state: State, inputs: Fields) -> State:
         def substep(_: int, state: State) -> State:
-            carried = {name: state[name] for name in _INTEGRATION}
-            ctrl = action.astype(self._blank.ctrl.dtype)
-            data = mjx.step(self._model, self._blank.replace(ctrl=ctrl, **carried))
-            if "cfrc_ext" in state:
+            data = mjx.step(self._model, self._data({x: state[x] for x in state if x in _INPUTS}))
+            data = self._with_subtree_velocities(data)
+            if BODY_FORCES & state.keys():
                 data = mjx.rne_postconstraint(self._model, data)
-            return self._read(data)
+            return {name: _public(data)[name] for name in state}
 
-        return dict(jax.lax.fori_loop(0, self._rules.frame_skip, substep, state))
+        later = jax.lax.fori_loop(0, self._frame_skip, substep, state | self._cast(inputs))
+        return {name: later[name] for name in state}
 
-    def _read(self, data: Any) -> State:
-        public = vars(data._impl) | vars(data)
-        return {name: public[name] for name in (*_INTEGRATION, *self._rules.fields)}
+    def _with_subtree_velocities(self, data: Any) -> Any:
+        wanted = SUBTREE_VELOCITIES & self._shapes.keys()
+        return mjx.subtree_vel(self._model, data) if wanted else data
+
+    def _data(self, fields: Fields) -> Any:
+        return self._blank.replace(**self._cast(fields))
+
+    def _cast(self, fields: Fields) -> Fields:
+        return {name: x.astype(getattr(self._blank, name).dtype) for name, x in fields.items()}
+
+
+def _public(data: Any) -> State:
+    return vars(data._impl) | vars(data)

@@ -1,8 +1,9 @@
 """Native MuJoCo on the host's cores, as a pure function of the whole integration state."""
 
+import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,99 +14,134 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
-from pdjax.envs.mujoco.tasks import Fields, Rules
+from pdjax.envs.mujoco.data import BODY_FORCES, SUBTREE_VELOCITIES, Fields
 from pdjax.machine import core_count
+from pdjax.policy.spaces import Shape
+
+Columns = dict[str, slice]
+_DIVERGED = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 
 
 class NativePhysics:
-    """A state is one row of bits: MuJoCo's float64 state, then the rules' float32 fields.
+    """A state is one row of bits: MuJoCo's float64 state, then the task's float32 fields.
 
     Every array that crosses a callback costs about as much as a simulation step, hence one row.
     """
 
-    def __init__(self, rules: Rules) -> None:
-        self._model, self._frame_skip = rules.model, rules.frame_skip
-        self._scratch = mujoco.MjData(self._model)
-        self._shapes = {name: getattr(self._scratch, name).shape for name in rules.fields}
-        self._state_width = 2 * mujoco.mj_stateSize(
-            self._model, mujoco.mjtState.mjSTATE_INTEGRATION
-        )
-        self._columns, self._width = {}, self._state_width
-        for name, shape in self._shapes.items():
-            self._columns[name] = slice(self._width, self._width + math.prod(shape))
-            self._width += math.prod(shape)
-        self._batches: dict[int, Batch] = {}
+    def __init__(self, model: mujoco.MjModel, frame_skip: int, shapes: Mapping[str, Shape]) -> None:
+        self._model, self._frame_skip, self._shapes = model, frame_skip, shapes
+        self._state_width = 2 * mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
+        self._columns = _columns(shapes, self._state_width)
+        self._width = self._state_width + sum(map(math.prod, shapes.values()))
+        self._at_start = SUBTREE_VELOCITIES & shapes.keys()
+        self._after_step = (SUBTREE_VELOCITIES | BODY_FORCES) & shapes.keys()
+        self._batch: Batch | None = None
+        self._views: dict[str, np.ndarray] = {}
         self._lock = threading.Lock()
 
-    def start(self, qpos: Array, qvel: Array) -> Array:
-        return self._call(self._start_on_host, qpos, qvel)
+    def start(self, inputs: Fields, active: Array) -> Array:
+        return self._call(jnp.zeros((len(active), 0), jnp.uint32), inputs, active)
 
-    def step(self, state: Array, action: Array, active: Array) -> Array:
-        return self._call(self._step_on_host, state, action, active[:, None])
+    def step(self, state: Array, inputs: Fields, active: Array) -> Array:
+        return self._call(state[:, : self._state_width], inputs, active)
 
     def fields(self, state: Array) -> Fields:
         values = jax.lax.bitcast_convert_type(state, jnp.float32)
         return {
-            name: values[:, self._columns[name]].reshape(-1, *shape)
+            name: values[:, self._columns[name]].reshape(len(state), *shape)
             for name, shape in self._shapes.items()
         }
 
-    def _call(self, function: Callable[[Batch, np.ndarray], np.ndarray], *parts: Array) -> Array:
-        def on_host(packed: Any) -> np.ndarray:
-            packed = np.asarray(packed)
-            rows = packed.reshape(-1, packed.shape[-1])  # Merges any vmapped axes.
-            with self._lock:
-                return function(self._batch(len(rows)), rows).reshape(*packed.shape[:-1], -1)
+    def _call(self, state: Array, inputs: Fields, active: Array) -> Array:
+        columns = _columns({name: x.shape[1:] for name, x in inputs.items()}, state.shape[1])
+        steps = state.shape[1] > 0
 
         def in_place(context: Any, out: Any, packed: Any) -> None:
-            np.asarray(out)[...] = on_host(packed)
+            out, packed = np.asarray(out), np.asarray(packed)
+            rows = packed.reshape(-1, packed.shape[-1])  # Merges any vmapped axes.
+            with self._lock:
+                self._simulate(steps, columns, rows, out.reshape(-1, self._width))
+
+        def allocating(packed: Any) -> np.ndarray:
+            out = np.empty((*packed.shape[:-1], self._width), np.uint32)
+            in_place(None, out, np.ascontiguousarray(packed))
+            return out
 
         # Integers, because no backend may flush or canonicalise their bits.
-        bits = [
-            part if part.dtype == jnp.uint32 else part.astype(jnp.float32).view(jnp.uint32)
-            for part in parts
-        ]
-        result = jax.ShapeDtypeStruct((len(parts[0]), self._width), jnp.uint32)
+        floats = [x.reshape(len(x), -1).astype(jnp.float32) for x in (*inputs.values(), active)]
+        result = jax.ShapeDtypeStruct((len(active), self._width), jnp.uint32)
         # On a CPU the buffers are already the host's, and sharing them saves a third of a step.
         return jax.lax.platform_dependent(
-            jnp.concatenate(bits, axis=1),
+            jnp.concatenate([state, *(x.view(jnp.uint32) for x in floats)], axis=1),
             cpu=buffer_callback(in_place, result, vmap_method="expand_dims"),
-            default=lambda x: jax.pure_callback(on_host, result, x, vmap_method="expand_dims"),
+            default=lambda x: jax.pure_callback(allocating, result, x, vmap_method="expand_dims"),
         )
 
-    def _batch(self, count: int) -> Batch:
-        if count not in self._batches:
-            threads = min(count, core_count())
-            batch = Batch(self._model, count, threads, persistent="cfrc_ext" in self._shapes)
-            for name in self._shapes:
-                batch.bind(name)
-            self._batches[count] = batch
-        return self._batches[count]
-
-    def _start_on_host(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
-        batch.reset(stage=mujoco.mjtStage.mjSTAGE_NONE)
-        batch.qpos, batch.qvel = np.split(rows.view(np.float32), [self._model.nq], axis=1)
-        batch.forward()
-        return self._pack(batch)
-
-    def _step_on_host(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
-        active = rows[:, -1] != 0
-        batch.state[:] = rows[:, : self._state_width].view(np.float64)
-        batch.ctrl = rows[:, self._width : -1].view(np.float32)
-        batch.step(active, self._frame_skip)
-        packed = self._pack(batch)
-        # mj_step leaves it out, and a sensor would be a stage early.
-        if "cfrc_ext" in self._shapes:
-            forces = packed.view(np.float32)[:, self._columns["cfrc_ext"]]
-            for row in np.flatnonzero(active):
-                batch.get_data(row, self._scratch)
-                mujoco.mj_rnePostConstraint(self._model, self._scratch)
-                forces[row] = self._scratch.cfrc_ext.ravel()
-        return packed
-
-    def _pack(self, batch: Batch) -> np.ndarray:
-        packed = np.empty((batch.nsim, self._width), np.uint32)
-        packed[:, : self._state_width] = batch.state.view(np.uint32)
+    def _simulate(self, steps: bool, inputs: Columns, rows: np.ndarray, out: np.ndarray) -> None:
+        count, width = len(rows), self._state_width
+        batch, active = self._batch_of(count), rows[:, -1].nonzero()[0]
+        ids = None if len(active) == batch.nsim else active
+        if steps:
+            batch.state[:count] = rows[:, :width].view(np.float64)
+        else:
+            batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        given, fields = rows.view(np.float32), out.view(np.float32)
+        for name, columns in inputs.items():
+            self._view(name)[:count] = given[:, columns]
+        batch.warning[:count] = 0
+        if steps:
+            batch.step(ids, self._frame_skip)
+        else:
+            batch.forward(ids)
+        out[:, :width] = batch.state[:count].view(np.uint32)
         for name, columns in self._columns.items():
-            packed.view(np.float32)[:, columns] = batch.bind(name).reshape(batch.nsim, -1)
-        return packed
+            fields[:, columns] = self._view(name)[:count]
+        if missing := self._after_step if steps else self._at_start:
+            self._complete(batch, missing, active, fields)
+        # MuJoCo resets a simulation that diverges, and the episode must not go on from there.
+        if (warnings := batch.warning[:count, _DIVERGED]).any():
+            fields[warnings.reshape(count, -1).any(1), width:] = np.nan
+
+    def _complete(
+        self, batch: Batch, names: frozenset[str], rows: np.ndarray, fields: np.ndarray
+    ) -> None:
+        """Compute what mj_step leaves out. A sensor would give it a stage early."""
+        data, calls = self._scratch, []
+        calls += [mujoco.mj_subtreeVel] * bool(names & SUBTREE_VELOCITIES)
+        calls += [mujoco.mj_rnePostConstraint] * bool(names & BODY_FORCES)
+        parts = [(fields[:, self._columns[name]], getattr(data, name).ravel()) for name in names]
+        for row in rows:
+            batch.get_data(row, data)
+            for call in calls:
+                call(self._model, data)
+            for column, values in parts:
+                column[row] = values
+
+    @functools.cached_property
+    def _scratch(self) -> mujoco.MjData:
+        return mujoco.MjData(self._model)
+
+    def _batch_of(self, count: int) -> Batch:
+        """One serves every size, as each holds a copy of the model and its meshes."""
+        if self._batch is None or self._batch.nsim < count:
+            self._batch, self._views = None, {}  # Frees the smaller one first.
+            threads = min(count, core_count())
+            self._batch = Batch(self._model, count, threads, persistent=bool(self._after_step))
+            for name in self._shapes:  # A field is filled in only once it is bound.
+                self._view(name)
+        return self._batch
+
+    def _view(self, name: str) -> np.ndarray:
+        """A live `[simulations, size]` array of a field."""
+        if name not in self._views:
+            assert self._batch is not None
+            field = self._batch.bind(name)
+            self._views[name] = field.reshape(len(field), field[0].size)
+        return self._views[name]
+
+
+def _columns(shapes: Mapping[str, Shape], start: int) -> Columns:
+    columns = {}
+    for name, shape in shapes.items():
+        columns[name] = slice(start, start := start + math.prod(shape))
+    return columns
