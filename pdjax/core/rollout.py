@@ -52,12 +52,13 @@ class RolloutState(NamedTuple):
         def cutoff(key: Array) -> Array:
             return jax.random.randint(key, (), 1, env.max_episode_steps + 1, jnp.int32)
 
-        cutoffs = jax.vmap(cutoff)(keys) if staggered else None
+        # Simulators that take turns start together again after each validation.
+        cutoffs = jax.vmap(cutoff)(keys) if staggered and env.width is None else None
         return cls(env.unstarted(keys), memory, jnp.ones(len(keys), bool), cutoffs)
 
     def rejoined(self, env: Env) -> Self:
         """An episode is over if its simulator has played others since, as in a validation."""
-        if not env.one_at_a_time:
+        if env.width is None:
             return self
         return self._replace(ended=self.ended | env.interrupted(self.env))
 
@@ -172,7 +173,7 @@ def rollout(
 ) -> Trajectory:
     """Run `policy` from fresh starts in `num_envs` environments, resetting those that end.
 
-    A single simulator takes the steps of each environment in turn.
+    If it has fewer simulators than that, they take the steps of each environment in turn.
     """
     env = env if isinstance(env, Env) else make_env(env)
     if is_tracing() or not env.on_the_host:
@@ -185,10 +186,12 @@ def rollout(
 def _rollout(
     key: Array, policy: Policy | Team, env: Env, steps: int, num_envs: int, deterministic: bool
 ) -> Trajectory:
-    if env.one_at_a_time and num_envs > 1:
-        keys = jax.random.split(key, num_envs)
-        each = jax.lax.map(lambda key: _rollout(key, policy, env, steps, 1, deterministic), keys)
-        joined: Trajectory = jax.tree.map(lambda x: x[:, :, 0].swapaxes(0, 1), each)
+    if (width := env.width) and num_envs > width:
+        keys = jax.random.split(key, -(-num_envs // width))
+        each = jax.lax.map(lambda x: _rollout(x, policy, env, steps, width, deterministic), keys)
+        joined: Trajectory = jax.tree.map(
+            lambda x: x.swapaxes(0, 1).reshape(steps, -1, *x.shape[3:])[:, :num_envs], each
+        )
         return joined
     start_key, act_key = jax.random.split(key)
     actor = policy_actor(policy, num_envs, deterministic)
@@ -204,7 +207,33 @@ _compiled_rollout = jax.jit(_rollout, static_argnums=(3, 4, 5))
 
 
 def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Array) -> Episodes:
-    """One whole episode for each key of `starts` that is `wanted`, with an `evaluated_actor`."""
+    """One whole episode for each key of `starts` that is `wanted`, with an `evaluated_actor`.
+
+    If there are more than `env.width`, the actor has that many rows. They start from the first
+    keys, and each goes on to play its share of the other episodes.
+    """
+    count = len(starts)
+    width = min(env.width or count, count)
+
+    def wave(state: EnvState, turn: tuple[Array, Array]) -> tuple[EnvState, Episodes]:
+        index, playing = turn
+        state = env.restart(state, playing & (index > 0))
+        return _to_their_ends(jax.random.fold_in(key, index), actor, env, state, playing)
+
+    if width == count:
+        state, totals = _to_their_ends(key, actor, env, env.reset(starts), wanted)
+    else:
+        waves = jnp.pad(wanted, (0, -count % width)).reshape(-1, width)
+        turns = jnp.arange(len(waves)), waves
+        state, totals = jax.lax.scan(wave, env.reset(starts[:width]), turns)
+        totals = Episodes(*(x[:count] for x in rows(totals)))
+    env.release(state)
+    return totals
+
+
+def _to_their_ends(
+    key: Array, actor: Actor, env: Env, start: EnvState, wanted: Array
+) -> tuple[EnvState, Episodes]:
     Carry = tuple[Array, RolloutState, Episodes]
 
     def one_step(carry: Carry) -> Carry:
@@ -222,12 +251,11 @@ def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Arra
         )
         return time + 1, RolloutState(env_state, memory, state.ended | step.done), totals
 
-    zeros = Episodes(*(jnp.zeros(len(starts), dtype) for dtype in EPISODE_TYPES))
+    zeros = Episodes(*(jnp.zeros(len(wanted), dtype) for dtype in EPISODE_TYPES))
     if isinstance(env, TeamEnv):
         zeros = zeros._replace(returns=dict.fromkeys(env.agents, zeros.returns))
-    state = RolloutState(env.reset(starts), actor.initial_memory, ~wanted)
+    state = RolloutState(start, actor.initial_memory, ~wanted)
     _, state, totals = jax.lax.while_loop(
         lambda carry: in_any_run(~carry[1].ended), one_step, (jnp.int32(0), state, zeros)
     )
-    env.release(state.env)
-    return totals
+    return state.env, totals

@@ -133,7 +133,8 @@ class DistillationRound:
             state = state._replace(policy=policy, inputs=inputs)
         done = played.step.done
         stored = self.student(state).to_store(_row(played.extras), done, valid.reshape(done.shape))
-        return state._replace(rollout=rollout, store=state.store.add(*stored)), (~valid).sum()
+        faults = (~valid).sum() - played.step.resetting.sum()
+        return state._replace(rollout=rollout, store=state.store.add(*stored)), faults
 
 
 def _row(step: actors.LabelledStep) -> Row:

@@ -41,6 +41,8 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     faulty: Array  # A NaN or infinity went in or came out. Truncates, with zero reward.
+    # A vector environment spent it on a reset. It is no transition, and so is marked faulty too.
+    resetting: Array
 
     @property
     def done(self) -> Array:
@@ -55,6 +57,7 @@ class Outcome(NamedTuple):
     reward: Any
     terminated: Array
     truncated: Array | bool = False
+    resetting: Array | bool = False
 
 
 def _strongly_typed(tree: Any) -> Any:
@@ -81,8 +84,9 @@ class Env(abc.ABC):
     steps_are_slow = False  # Whether one costs about as much as a gradient update.
     on_the_host = False  # Whether its steps are callbacks.
     pure = True  # Whether an `EnvState` is all of its state, so it can be batched and saved.
-    one_at_a_time = False  # Whether it has a single simulator, so that jobs use batches of one.
-    resource: Hashable = None  # That simulator's identity, which another environment may share.
+    has_reward = True
+    width: int | None = None  # How many simulators it has, if batches must take turns at them.
+    resource: Hashable = None  # Those simulators' identity, which another environment may share.
     truncates_itself = False  # Whether the engine's flags end episodes, whatever limit it states.
     wrappers: tuple[str, ...] = ()  # Of a Gymnasium environment, outermost first; then its class.
     step_bytes = 0  # The memory that a step of one episode works in, beyond its state.
@@ -137,7 +141,7 @@ class Env(abc.ABC):
             outcome = self._advance(state, only(usable, action), active)
         time = state.time + 1
         obs = self._observe(outcome.obs, time)
-        faulty = ~(usable & finite_rows((state.obs, obs, outcome.reward)))
+        faulty = ~(usable & finite_rows((state.obs, obs, outcome.reward))) | outcome.resetting
         limit = max(self.max_episode_steps, self.truncates_itself * FALLBACK_EPISODE_STEPS)
         step = Step(
             final_obs=obs,
@@ -145,6 +149,7 @@ class Env(abc.ABC):
             terminated=outcome.terminated.astype(bool) & ~faulty,
             truncated=(time >= limit) | outcome.truncated | faulty | cut,
             faulty=faulty,
+            resetting=faulty & outcome.resetting,
         )
         owed = state.owed
         if owed is not None:
@@ -185,7 +190,7 @@ class Env(abc.ABC):
         """Say that a batch will not be stepped again. Only host environments hold anything."""
 
     def interrupted(self, state: EnvState) -> Array | bool:
-        """Whether another batch has taken its only simulator, so that this one must restart."""
+        """Whether another batch has taken its simulators, so that this one must restart."""
         return False
 
     def guard_with(self, guard: Guard | None) -> None:  # noqa: B027

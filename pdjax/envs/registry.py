@@ -1,21 +1,28 @@
 """`make_env`: from a name or an object to that task on the fastest faithful engine."""
 
+import copy
+import functools
+import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from pdjax.envs.adapters import gymnasium_stock, gymnasium_tasks
-from pdjax.envs.adapters.gymnasium import HostEnv
+from pdjax.envs.adapters.host import HostEnv
 from pdjax.envs.base import Env
+from pdjax.envs.host.copy_pool import CopyPool, Factory
+from pdjax.envs.host.envpools import GivenEnvpool, NamedEnvpool, is_envpool
 from pdjax.envs.mujoco.gymnasium_rules import rules_for
 from pdjax.envs.small_tasks import small_task
 from pdjax.envs.stock import Origin
 from pdjax.errors import InputError, for_interface, option, require_choice, require_count
 from pdjax.policy.task import Task
+from pdjax.user_code import named_object, names_code
 
-LIBRARIES = ("brax", "gymnasium", "gymnax", "pdjax", "playground")
+LIBRARIES = ("brax", "envpool", "gymnasium", "gymnax", "pdjax", "playground")
 
 
 def make_env(
@@ -30,16 +37,19 @@ def make_env(
     """Build an environment.
 
     Args:
-        env: A Gymnasium id; a name after "gymnax:", "brax:", "playground:", "gymnasium:" or
-            "pdjax:"; an environment of one of those libraries (for gymnax, also `(env, params)`,
-            and for Playground `(env, randomizer)`); or a function that builds a Gymnasium one.
-            A Gymnasium object is stepped itself, one episode at a time, and is left open.
+        env: A Gymnasium id; a name after "envpool:", "gymnax:", "brax:", "playground:",
+            "gymnasium:" or "pdjax:"; an environment of one of those libraries, vector ones too (for
+            gymnax, also `(env, params)`, and for Playground `(env, randomizer)`); a function that
+            builds one; or "file.py:name", for either of the last two in a file, which is run.
+            An object that lives on the host is stepped itself, and is left open.
         engine: For a Gymnasium id: "gymnax", "mujoco", "mjx" or "gymnasium" (on the host).
         time_feature: Append the share of the episode that remains to each observation.
         reward_delay: Save rewards up, and pay them every so many steps and at the end.
         **kwargs: The named task's own keyword arguments, and `max_episode_steps`.
     """
-    if isinstance(env, str):
+    if names_code(env):
+        built = _from_file(str(env), engine, kwargs)
+    elif isinstance(env, str):
         built = _from_name(env, engine, kwargs)
     elif engine or kwargs:
         given = option("engine") if engine else for_interface("A keyword argument", "--env-kwargs")
@@ -67,9 +77,59 @@ def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> En
         )
     if library == "gymnasium":
         return _gymnasium_task(name, library, kwargs)
+    if library == "envpool":
+        return _envpool_task(name, kwargs)
     env, origin = _library_task(library, name, kwargs)
     env.task = None if origin is Origin.REPLACED else Task.of(f"{library}:{name}", kwargs)
     env.cache_key = () if env.task and origin is Origin.STOCK else None
+    return env
+
+
+def _from_file(reference: str, engine: str | None, kwargs: dict[str, Any]) -> Env:
+    found = named_object(reference)
+    arguments = kwargs | ({"engine": engine} if engine else {})
+    if _is_factory(found):
+        built = _from_function(reference, found, arguments)
+    elif arguments:
+        raise InputError(f"{reference} is not a function, so it takes no {', '.join(arguments)}.")
+    else:
+        built = _from_object(found)
+    built = copy.copy(built)  # It may be the user's own.
+    built.task = Task.of(reference, kwargs, built.task.wrappers if built.task else ())
+    return built
+
+
+def _from_function(name: str, function: Callable[..., Any], kwargs: dict[str, Any]) -> Env:
+    signature, kwargs, limit = inspect.signature(function), dict(kwargs), None
+    if "max_episode_steps" in kwargs:
+        require_count("max_episode_steps", kwargs["max_episode_steps"])
+        if not any(x.kind is x.VAR_KEYWORD for x in signature.parameters.values()):
+            is_own = "max_episode_steps" in signature.parameters
+            limit = None if is_own else kwargs.pop("max_episode_steps")
+    try:
+        signature.bind(**kwargs)
+    except TypeError as error:
+        given = for_interface("keyword arguments of make_env", "--env-kwargs")
+        raise InputError(f"{name}{signature}: {error}. It is called with the {given}.") from None
+    factory = functools.partial(function, **kwargs)
+    filming = functools.partial(factory, render_mode="rgb_array")
+    factories = [factory, filming] if "render_mode" in signature.parameters else [factory]
+    return _from_factory(*(_limited(name, x, limit) if limit else x for x in factories))
+
+
+def _limited(name: str, factory: Factory, steps: int) -> Factory:
+    def build() -> gym.Env[Any, Any]:
+        if not _is_single(env := factory()):
+            raise InputError(f"{name} takes no max_episode_steps. Set the time limit inside it.")
+        return gym.wrappers.TimeLimit(env, steps)
+
+    return build
+
+
+def _envpool_task(name: str, kwargs: dict[str, Any]) -> Env:
+    filming = kwargs | {"render_mode": "rgb_array", "num_envs": 1}
+    env = HostEnv(NamedEnvpool(name, kwargs), lambda: NamedEnvpool(name, filming))
+    env.task = Task.of(f"envpool:{name}", kwargs)
     return env
 
 
@@ -129,11 +189,33 @@ def _fast_engines(spec: EnvSpec, kwargs: dict[str, Any]) -> list[str]:
     return ["mujoco", "mjx"] if rules_for(cls) else []  # Sooner than wide MJX, even beside a GPU.
 
 
+def _is_factory(source: Any) -> bool:
+    is_built = isinstance(source, Env | gym.Env) or hasattr(source, "step")
+    return isinstance(source, type) or (callable(source) and not is_built)
+
+
+def _is_single(env: Any) -> bool:
+    return isinstance(env, gym.Env) and not is_envpool(env)
+
+
+def _from_factory(factory: Callable[[], Any], filming: Factory | None = None) -> Env:
+    """Only a single Gymnasium environment is built more than once."""
+    if not _is_single(first := factory()):
+        if first is None or _is_factory(first):
+            raise InputError(f"The function must return an environment, not {first!r}.")
+        return _from_object(first)
+    return HostEnv.of_copies(first, factory, filming)
+
+
 def _from_object(env: Any) -> Env:
     if isinstance(env, Env):
         return env
+    if _is_factory(env):
+        return _from_factory(env)
+    if is_envpool(env):
+        return HostEnv(GivenEnvpool(env))
     if isinstance(env, gym.Env):
-        return HostEnv(env)
+        return HostEnv(CopyPool(env))
     first, *params = env if isinstance(env, tuple) and len(env) == 2 else (env,)
     if hasattr(first, "step_env"):
         from pdjax.envs.adapters.gymnax import GymnaxEnv
@@ -148,9 +230,7 @@ def _from_object(env: Any) -> Env:
         from pdjax.envs.adapters.playground import PlaygroundEnv
 
         return PlaygroundEnv(first, *params)
-    if callable(env):
-        return HostEnv(env)
     raise InputError(
-        f"A {type(env).__name__} is not an environment. Pass a task's name, or one unvectorised "
-        "Gymnasium, gymnax, brax or Playground environment."
+        f"A {type(env).__name__} is not an environment. Pass a task's name, or a Gymnasium, "
+        "envpool, gymnax, brax or Playground environment."
     )

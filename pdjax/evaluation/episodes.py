@@ -59,7 +59,13 @@ def play_one(
 
     action_key, starts, wanted = _keys(env, block)
     actor = Actor(act, [each.initial_memory for each in actors])
-    return _as_arrays(env, run_episodes(action_key, actor, env, starts, wanted))
+    if env.width != env.episode_batch or env.width == 1:
+        return _as_arrays(env, run_episodes(action_key, actor, env, starts, wanted))
+    # The rows of a vector environment may differ, so they take the episodes in rotation.
+    places = (block.first + jnp.arange(env.width)) % env.width
+    order = jnp.argsort(places)
+    played = run_episodes(action_key, actor, env, starts[order], wanted[order])
+    return Episodes(*(x[places] for x in played))
 
 
 @jax.jit
@@ -96,7 +102,7 @@ def play_together(env: Env, players: Players, sampling: Sampling, blocks: Block)
 
 
 def _actors(env: Env, players: Sequence[Policy | Team], sampling: Sampling) -> list[Actor]:
-    count = env.episode_batch
+    count = min(env.width or env.episode_batch, env.episode_batch)
 
     def uniform(key: Array, obs: Observation, memory: Memory) -> tuple[Any, Memory, Array]:
         return env.action_space.sample(key, (count,)), memory, jnp.zeros(count, bool)

@@ -48,13 +48,19 @@ class Evaluator:
     task: str | None = None  # Its name, in a student of several.
     side: tuple[int, ...] | None = None  # Of a team, the agents whose mean return counts.
 
+    def __post_init__(self) -> None:
+        if self.env.width is not None:  # Its simulators hold one player's episodes at a time.
+            vars(self).update(together=False, reports_early=False)
+
     @property
     def batch(self) -> int:
         """The fewest validation episodes that are worth playing at once."""
         if self.together:
             return MOST_EPISODES
         env = self.env
-        return FEWEST_EPISODES if env.skips_inactive else min(env.episode_batch, MOST_EPISODES)
+        if env.skips_inactive or (env.width or MOST_EPISODES) < FEWEST_EPISODES:
+            return FEWEST_EPISODES
+        return min(env.episode_batch, MOST_EPISODES)
 
     def key(self, player: str) -> str:
         return f"{player}/task_{self.index}"

@@ -55,7 +55,7 @@ def collect(
             f"A dataset of {env} holds at most {most:,} steps. Lower {option('samples')}."
         )
     # Few enough that finishing their last episodes does not take longer than the rest.
-    most_envs = 1 if env.one_at_a_time else _MOST_ENVS
+    most_envs = env.width or _MOST_ENVS
     count = int(np.clip(samples // env.max_episode_steps, 1, most_envs))
     with contextlib.closing(env.exact) as exact:
         if check_teacher:

@@ -140,7 +140,7 @@ def _brief(config: SupervisedConfig, hidden: tuple[int, ...]) -> SupervisedConfi
 
 
 def _fresh_steps(env: Env) -> int:
-    episodes = SupervisedConfig().num_envs if env.one_at_a_time else 1
+    episodes = -(-SupervisedConfig().num_envs // env.width) if env.width else 1
     return episodes * min(max(env.max_episode_steps, 64), _MOST_STEPS)
 
 
@@ -180,7 +180,7 @@ def _disagreement(
         answers = (each.step(obs, own) for each, own in zip(teachers, memories, strict=True))
         actions, later = zip(*answers, strict=True)
         stacked, places = jnp.stack(actions), jnp.arange(count)
-        if count == 1:  # A single simulator has them take turns.
+        if count < len(teachers):  # Too few simulators, so they take turns.
             return jax.random.choice(key, stacked), later, actions
         return stacked[places % len(teachers), places], later, actions
 

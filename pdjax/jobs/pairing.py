@@ -19,6 +19,7 @@ from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Group, Image, Space
 from pdjax.policy.task import TIME_FEATURE, Task
+from pdjax.user_code import names_code
 
 PolicyLike = Policy | PathLike
 # A further colon would make Gymnasium import a module that a file has named.
@@ -95,7 +96,10 @@ def env_for_dataset(dataset: Dataset, env: Any, /, **options: Any) -> Env:
 
 
 def _names(env: Any, task: Task | None) -> bool:
-    return task is not None and isinstance(env, str) and env.lower() == task.id.lower()
+    if task is None or not isinstance(env, str):
+        return False
+    # In another letter case it would be another file.
+    return env == task.id if names_code(task.id) else env.lower() == task.id.lower()
 
 
 def _with_any_time_feature(env: Env, task: Task | None, read: Space) -> Env:
@@ -125,6 +129,11 @@ def trained_on(task: Task | None, options: dict[str, Any], is_trusted: bool = Fa
     if task is None:
         raise InputError(
             f"The policy does not say which task it is for. Name one with {option('env')}."
+        )
+    if not is_trusted and names_code(task.id):
+        raise InputError(
+            f"The policy names the task {task.id!r}, which would run that file. If you trust it, "
+            f"pass {option('env', task.id)}."
         )
     if not is_trusted and not _PLAIN_TASK.fullmatch(task.id):
         raise InputError(

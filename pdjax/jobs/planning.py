@@ -92,11 +92,19 @@ def planned[ConfigT: Config](
 
 
 def _folded[ConfigT: Config](config: ConfigT, envs: Sequence[Env]) -> ConfigT:
-    """A single simulator takes all of a round's steps, one after another."""
-    if not any(env.one_at_a_time for env in envs):
+    """A fixed number of simulators take all of a round's steps between them."""
+    if (width := _width(envs)) is None:
         return config
-    steps = min(config.samples_per_round, MAX_STEPS_PER_ROUND)
-    return config.with_options(num_envs=1, steps_per_round=steps)
+    samples, count = config.samples_per_round, min(width, config.num_envs)
+    if width < WIDE_FROM and not any(env.skips_inactive for env in envs):  # Idle rows cost as much.
+        fewest_steps = getattr(config, "memory", None) and getattr(config, "sequence_length", 1)
+        count = max(count, min(width, samples // (fewest_steps or 1)))
+    steps = min(samples // count, MAX_STEPS_PER_ROUND)
+    return config.with_options(num_envs=count, steps_per_round=steps)
+
+
+def _width(envs: Sequence[Env]) -> int | None:
+    return min((env.width for env in envs if env.width), default=None)
 
 
 def _require_apart(envs: Sequence[Env]) -> None:
@@ -188,12 +196,16 @@ class _Planner:
     def _wide_width(self, config: Config, asked: int | None, most_envs: int) -> int | None:
         """Or None, for the narrow plan."""
         plan, usual = self.saved.get("plan", config.plan), config.accelerator_envs
-        is_single = any(env.one_at_a_time for env in self.envs)
-        if plan == "narrow" or not self.envs or usual is None or is_single:
+        fixed = _width(self.envs)
+        is_narrow = fixed is not None and fixed < WIDE_FROM
+        if plan == "narrow" or not self.envs or usual is None or is_narrow:
             if plan == "wide":
-                whose = "A single simulator" if is_single else "This job"
+                few = "A single simulator" if fixed == 1 else f"A batch of {fixed} simulators"
+                whose = few if is_narrow else "This job"
                 raise InputError(f"{whose} has no wide plan. Leave {option('plan')} out.")
             return None
+        if fixed is not None and asked is None:
+            return min(fixed, most_envs)
         if plan == "wide":
             return asked or min(usual, most_envs)
         if asked is not None:

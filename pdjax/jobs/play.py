@@ -72,7 +72,7 @@ def _film(
 ) -> dict[str, float]:
     starts = episode_keys(stream_key(seed, Stream.REPORT), jnp.arange(1))
     episodes = {name: _episode_shots(x, env, starts, steps) for name, x in players.items()}
-    if env.one_at_a_time and len(players) > 1:
+    if env.width and len(players) > 1:
         env.prepare_comparison()
         episodes = {name: _filmed_ahead(shots) for name, shots in episodes.items()}
     shown: dict[str, Shot] = {}

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax
 
 from pdjax.core.dataset import Dataset
-from pdjax.envs.adapters.gymnasium import HostEnv
+from pdjax.envs.adapters.host import HostEnv
 from pdjax.envs.base import Env
+from pdjax.envs.host.copy_pool import CopyPool
 from pdjax.errors import InputError
 from pdjax.evaluation import held_out
 from pdjax.formats.datasets.files import load_dataset, names_dataset
@@ -48,7 +49,7 @@ class Sources(NamedTuple):
 
 def task_played(env: Env | None) -> Task | None:
     """An environment that the user built has no task, but may have Gymnasium's spec."""
-    if isinstance(env, HostEnv) and env.task is None:
+    if isinstance(env, HostEnv) and isinstance(env.pool, CopyPool) and env.task is None:
         task = task_of(env.pool.example.env.spec)
         if task and env.time_feature:
             return dataclasses.replace(task, wrappers=(*task.wrappers, TIME_FEATURE))

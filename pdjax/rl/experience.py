@@ -63,7 +63,7 @@ class Collector(NamedTuple):
         arrays = space.flatten(obs), space.flatten(step.final_obs), action, extras
         inputs, next_inputs, action, extras = only(valid, arrays)
         whole = self.rollout.in_whole_episodes(step.done)
-        if env.one_at_a_time:  # Tallies would join a dropped episode to the one after it.
+        if env.width:  # Tallies would join a dropped episode to the one after it.
             dropped = start.ended & ~self.rollout.ended
             whole &= ~dropped[None] | (jnp.cumsum(step.done, axis=0) > step.done)
             self = self._replace(earned=jnp.where(dropped, 0, self.earned))
@@ -75,8 +75,8 @@ class Collector(NamedTuple):
         carried = jnp.where(finished[0], 0, self.earned)
         earned = carried + reward.sum(0, where=~finished)
         metrics = {
-            "faulty": step.faulty.sum(),
-            "episodes": (step.done & whole).sum(),
+            "faulty": (step.faulty & ~step.resetting).sum(),
+            "episodes": (step.done & whole & ~step.resetting).sum(),
             "returns": (self.earned - carried).sum() + reward.sum(where=finished),
         }
         moments = self.inputs.update(*rows((inputs, valid)))

@@ -148,7 +148,7 @@ class _Wave:
         self._journal, self._width = journal, width
         self._jobs = {run: self._as_it_was(jobs[run], i) for i, run in enumerate(wave)}
         self._todays = jobs
-        self._had_copies = any(x.one_at_a_time for x in parts_of(jobs[wave[0]].identity, Env))
+        self._had_copies = any(x.width == 1 for x in parts_of(jobs[wave[0]].identity, Env))
         self._states = {run: job.initial_state() for run, job in self._jobs.items()}
         self._packs = self._in_packs(wave)
         self._blocks: dict[int, dict[Piece, Episodes]] = {run: {} for run in wave}
@@ -304,7 +304,7 @@ class _Wave:
 
 
 def _with_copies(env: Env) -> Env:
-    if env.one_at_a_time:
+    if env.width == 1:
         env = copy.copy(env)
         env.episode_batch = _HOST_BATCH
     return env

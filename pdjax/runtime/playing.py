@@ -39,7 +39,7 @@ def play(runs: Runs, requests: Mapping[int, tuple[Evaluate, int]]) -> dict[int, 
     alike = defaultdict[Any, list[tuple[int, _Call]]](list)
     for run, (request, seed) in requests.items():
         program = program_of(request)
-        calls_of = _calls_in_turn if request.env.one_at_a_time else _calls
+        calls_of = _calls_in_turn if request.env.width else _calls
         for call in calls_of(request, seed):
             alike[program, call.same].append((run, call))
     pieces: dict[int, dict[Piece, Episodes]] = {run: {} for run in requests}
@@ -83,10 +83,10 @@ def joined(blocks: Mapping[Piece, Episodes]) -> dict[Game, Episodes]:
 
 
 def _calls_in_turn(request: Evaluate, seed: int) -> list[_Call]:
-    """A single simulator may change as it is played, so players take turns at each episode.
+    """Simulators that players share may change as they are played, so they alternate by blocks.
 
-    If its statistics are rewound, the teachers go first and so decide how they move. Otherwise the
-    order is random, so that no change favours a player.
+    If their statistics are rewound, the teachers go first and so decide how they move. Otherwise
+    the order is random, so that no change favours a player.
     """
     is_compared = len(request.games) > 1 or any(x.stream != Stream.REPORT for x in request.games)
     rewinds, lots = is_compared and request.env.prepare_comparison(), np.random.default_rng(seed)

@@ -7,8 +7,8 @@ from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
 from pdjax.envs.adapters import gymnasium_tasks
-from pdjax.envs.adapters.gymnasium import HostEnv
 from pdjax.envs.adapters.gymnax import GymnaxEnv, gymnax
+from pdjax.envs.adapters.host import HostEnv
 from pdjax.envs.base import Env
 from pdjax.envs.stock import is_stock
 

@@ -53,10 +53,6 @@ def _import_registering(module: str, name: str) -> None:
         raise InputError(f"{name} needs a missing package ({error}). Install it.") from error
 
 
-def name_of(env: gym.Env[Any, Any]) -> str:
-    return env.spec.id if env.spec else type(env.unwrapped).__name__
-
-
 @contextlib.contextmanager
 def without_mujoco_log() -> Iterator[None]:
     """MuJoCo remarks on standard model files, on the console and in a file that it creates."""

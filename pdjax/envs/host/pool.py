@@ -1,146 +1,159 @@
 """The live simulators behind a host environment, and the batches that they are lent to."""
 
+import abc
 import dataclasses
 import itertools
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from pdjax.envs.callbacks import Guard
-from pdjax.envs.host.copies import Copies, compare_copies
-from pdjax.envs.host.simulator import GymEnv, Simulator
-from pdjax.envs.host.snapshots import Snapshot
 from pdjax.errors import InputError
 
-Factory = Callable[[], GymEnv]
 _MAX_LIVE_BATCHES = 8
 _numbers = itertools.count()
 
 
+class Description(NamedTuple):
+    """Of one of a pool's simulators."""
+
+    name: str
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    time_limit: int | None
+    frames_per_second: float | None = None
+    wrappers: tuple[str, ...] = ()
+
+
+class Results(NamedTuple):
+    """The arrays that a step fills in, with a row for each of a batch's episodes."""
+
+    obs: Any
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    resetting: np.ndarray  # The simulator spent this step on starting the row's next episode.
+
+
 @dataclasses.dataclass(eq=False)
-class _Batch:
-    simulators: list[Simulator]
-    is_drawn: bool = False
-    common: Snapshot | None = None  # What its simulators share, as it was at the start.
+class Batch:
+    count: int
+    takes_turns: bool  # With other batches, at the same simulators.
 
 
 # Compiled code knows a pool only by its number, so that it can serve others and keeps none alive.
-_pools = weakref.WeakValueDictionary[int, "Pool"]()
-# By `Pool.resource`, the batch whose episode is running. Two pools may wrap one object.
-_holders = weakref.WeakValueDictionary[int, _Batch]()
+_pools = weakref.WeakValueDictionary[int, "Pool[Any]"]()
+# By `Pool.resource`, the batch whose episodes are running. Two pools may wrap one object.
+_holders = weakref.WeakValueDictionary[Hashable, Batch]()
 
 
-class Pool:
-    """A batch has simulators of its own, unless there is only one, for which batches take turns."""
+class Pool[BatchT: Batch](abc.ABC):
+    """Callers know a batch by its handle."""
 
-    def __init__(self, source: GymEnv | Factory, is_checked: bool = False) -> None:
-        """A factory's copies are probed, unless they are known to be independent."""
+    description: Description
+    engine = "gymnasium"
+    width: int | None = None  # As `Env` has these five.
+    episode_batch = 20
+    skips_inactive = True
+    steps_are_slow = False
+    notes: tuple[str, ...] = ()
+
+    def __init__(self) -> None:
         self.number = next(_numbers)
         self.guard: Guard | None = None
-        self.has_drifted, self._is_checked = False, is_checked
-        self._factory = None if isinstance(source, gym.Env) else source
-        self._batches: dict[int, _Batch] = {}  # Least recently used first.
-        self._idle: list[Simulator] = []
-        self._sole = Simulator(source) if isinstance(source, gym.Env) else None
-        self.copies = Copies.SAME
-        if self._factory is not None:
-            self._idle = [self._build()]
-            self.copies = Copies.INDEPENDENT if is_checked else self._probe_copies()
+        self._batches: dict[int, BatchT] = {}  # Least recently used first.
         _pools[self.number] = self
 
     @staticmethod
-    def numbered(number: int) -> "Pool":
+    def numbered(number: int) -> "Pool[Any]":
         if (pool := _pools.get(number)) is None:
             raise InputError("This environment is gone. Keep it for as long as you step it.")
         return pool
 
     @property
-    def resource(self) -> int:
-        """What only one episode at a time can use."""
-        core = self.example.env.unwrapped
-        return id(type(core) if self.copies is Copies.SHARED else core)
+    def resource(self) -> Hashable:
+        """What batches take turns at."""
+        return self.number
 
     @property
-    def example(self) -> Simulator:
-        """One that no batch has to itself."""
-        if self.copies.one_at_a_time:
-            self._sole = self._sole or self._build()
-            return self._sole
-        self._idle = self._idle or [self._build()]
-        return self._idle[-1]
+    def refusal(self) -> str | None:
+        """Why a batch cannot be wider than `width`, if it cannot."""
+        return f"is {self.width} environments"
 
-    def borrowed(self) -> Simulator:
-        """The `example`, to step. Any episode that was running in it is over."""
-        _holders.pop(self.resource, None)
-        return self.example
+    @abc.abstractmethod
+    def _lend(self, count: int) -> BatchT: ...
+
+    @abc.abstractmethod
+    def _reset(
+        self, batch: BatchT, rows: np.ndarray, seeds: np.ndarray, obs: Any, is_measured: bool
+    ) -> None:
+        """`seeds` and `obs` have all of the batch's rows."""
+
+    @abc.abstractmethod
+    def _step(self, batch: BatchT, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
+        """Other rows may be skipped."""
+
+    @abc.abstractmethod
+    def _draw(self, batch: BatchT) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Free what no batch needs. The user's own object stays open."""
 
     def open(self, count: int) -> int:
         if len(self._batches) >= _MAX_LIVE_BATCHES:
             self._forget(next(iter(self._batches)))
-        if self.copies.one_at_a_time and count == 1:
-            simulators = [self.example]
-        else:
-            simulators = [self._idle.pop() if self._idle else self._build() for _ in range(count)]
         handle = next(_numbers)
-        self._batches[handle] = _Batch(simulators)
+        self._batches[handle] = self._lend(count)
         return handle
 
-    def to_reset(self, handle: int) -> list[Simulator]:
+    def reset(
+        self, handle: int, rows: np.ndarray, seeds: np.ndarray, obs: Any, is_measured: bool
+    ) -> None:
         batch = self._batch(handle)
-        if batch.simulators[0] is self._sole:
+        self._reset(batch, rows, seeds, obs, is_measured)
+        if batch.takes_turns:
             _holders[self.resource] = batch
-        return batch.simulators
 
-    def watch(self, handle: int) -> None:
-        """Until it is released. Random steps do not reach the state that only good play changes."""
-        batch = self._batch(handle)
-        if len(batch.simulators) > 1 and self.guard is not None and not self._is_checked:
-            batch.common = Snapshot.of_common(*(x.layers for x in batch.simulators[:2]))
+    def step(self, handle: int, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
+        self._step(self._running(handle), rows, actions, out)
 
-    def to_step(self, handle: int) -> list[Simulator]:
-        if self.was_interrupted(handle):
+    def draw(self, handle: int) -> np.ndarray:
+        return self._draw(self._running(handle))
+
+    def was_interrupted(self, handle: int) -> bool:
+        return self._is_waiting(self._batch(handle))
+
+    def release(self, handle: int) -> None:
+        self._forget(handle)
+
+    def prepare_comparison(self) -> bool:
+        return False
+
+    def probe(self) -> dict[str, list[float]]:
+        return {}
+
+    def _is_waiting(self, batch: BatchT) -> bool:
+        return batch.takes_turns and _holders.get(self.resource) is not batch
+
+    def _interrupt(self) -> None:
+        _holders.pop(self.resource, None)
+
+    def _forget(self, handle: int) -> None:
+        self._batches.pop(handle, None)
+
+    def _running(self, handle: int) -> BatchT:
+        if self._is_waiting(batch := self._batch(handle)):
             raise InputError(
                 "This episode is over, because its environment has been reset for another. Call "
                 "reset() again, or pass a function that builds independent environments."
             )
-        return self._batch(handle).simulators
+        return batch
 
-    def to_draw(self, handle: int) -> Any:
-        self._batch(handle).is_drawn = True
-        return self.to_step(handle)[0].env
-
-    def was_interrupted(self, handle: int) -> bool:
-        batch = self._batch(handle)
-        return batch.simulators[0] is self._sole and _holders.get(self.resource) is not batch
-
-    def release(self, handle: int) -> None:
-        batch = self._batches.get(handle)
-        self._forget(handle)
-        if batch is not None and batch.common is not None and batch.common.has_changed():
-            raise InputError(
-                "The copies of this environment changed a global or a class attribute that they "
-                "share, so their returns are not those of one loop. Keep that state on the "
-                "environment, or in Python pass one environment object."
-            )
-
-    def _forget(self, handle: int) -> None:
-        if (batch := self._batches.pop(handle, None)) is not None:
-            self._idle += [x for x in batch.simulators if x is not self._sole]
-
-    def close(self) -> None:
-        """The user's object stays open, and so does whatever copies share."""
-        for handle in [handle for handle, batch in self._batches.items() if batch.is_drawn]:
-            self._forget(handle)
-        if self._sole is not None:
-            self._sole.forget()
-            if not self.copies.are_shared and not self._batches:
-                self._idle, self._sole = [*self._idle, self._sole], None
-        while self._idle and not self.copies.are_shared:
-            self._idle.pop().env.close()
-
-    def _batch(self, handle: int) -> _Batch:
+    def _batch(self, handle: int) -> BatchT:
         if handle not in self._batches:
             raise InputError(
                 f"This batch was released, or {_MAX_LIVE_BATCHES} newer ones replaced it. "
@@ -149,16 +162,16 @@ class Pool:
         self._batches[handle] = self._batches.pop(handle)
         return self._batches[handle]
 
-    def _build(self) -> Simulator:
-        assert self._factory is not None
-        if not isinstance(env := self._factory(), gym.Env):
-            raise InputError(f"The function must return a Gymnasium environment, not {env!r}.")
-        return Simulator(env)
 
-    def _probe_copies(self) -> Copies:
-        self._idle.append(self._build())
-        try:
-            return compare_copies(*self._idle)
-        except Exception as error:
-            error.add_note("pdjax was trying two copies of this environment with random actions.")
-            raise
+def write_rows(batch: Any, rows: Any, obs: Any) -> None:
+    """A batch has a tuple's parts in a dict, by index."""
+    if isinstance(batch, dict):
+        for key, part in batch.items():
+            write_rows(part, rows, obs[key])
+    else:
+        batch[rows] = obs
+
+
+def require_pictures(env: Any, name: str) -> None:
+    if getattr(env, "render_mode", None) != "rgb_array":
+        raise InputError(f'Build {name} with render_mode="rgb_array" to film it.')

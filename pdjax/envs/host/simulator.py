@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from pdjax.envs.host.snapshots import Snapshot, frozen
 
@@ -24,6 +25,15 @@ class ProbeStep(NamedTuple):
 def layers_of(env: GymEnv) -> list[GymEnv]:
     """From the outermost wrapper to the task itself."""
     return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def name_of(env: Any) -> str:
+    return str(env.spec.id) if env.spec else type(env.unwrapped).__name__
+
+
+def time_limit(env: GymEnv) -> int | None:
+    limits = [x for x in layers_of(env) if isinstance(x, gym.wrappers.TimeLimit)]
+    return min((x._max_episode_steps for x in limits), default=None)
 
 
 class Simulator:
@@ -45,8 +55,10 @@ class Simulator:
             history.begin(seed, is_measured)
         return self._unlearning(self.env.reset, seed=seed)[0]
 
-    def step(self, action: Any) -> Any:
-        return self._unlearning(self.env.step, action)
+    def step(self, action: Any) -> tuple[Any, float, bool, bool]:
+        obs, reward, terminated, truncated, _ = self._unlearning(self.env.step, action)
+        reward = 0.0 if reward is None else np.asarray(reward).item()
+        return obs, reward, bool(terminated), bool(truncated)
 
     def probe(self, seed: int = 0, steps: int = PROBE_STEPS) -> Iterator[ProbeStep]:
         """Random steps, and the starts between them, which the seed alone should decide."""
@@ -57,8 +69,8 @@ class Simulator:
             if done:
                 obs, reward, done = self.reset(next(seeds)), 0.0, False
             else:
-                obs, reward, terminated, truncated, _ = self.step(actions.sample())
-                done = bool(terminated or truncated)
+                obs, reward, terminated, truncated = self.step(actions.sample())
+                done = terminated or truncated
             yield ProbeStep(obs, reward, done)
 
     def record(self, seed: int = 0) -> list[Any]:

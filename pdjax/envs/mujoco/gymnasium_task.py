@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from pdjax.envs.adapters import gymnasium_tasks
-from pdjax.envs.adapters.gymnasium import HostEnv
+from pdjax.envs.adapters.host import HostEnv
 from pdjax.envs.base import Env
 from pdjax.envs.host.identity import numeric_settings
 from pdjax.envs.mujoco.gymnasium_rules import rules_for

@@ -1,0 +1,156 @@
+"""A pool of Gymnasium environments: copies that a function builds, or the user's one object."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pdjax.envs.host.copies import Copies, compare_copies
+from pdjax.envs.host.identity import reproducible_numbers
+from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pictures, write_rows
+from pdjax.envs.host.simulator import GymEnv, Simulator, name_of, time_limit
+from pdjax.envs.host.snapshots import Snapshot
+from pdjax.envs.mujoco_drawing import draw_scene
+from pdjax.errors import InputError
+
+Factory = Callable[[], GymEnv]
+
+
+@dataclasses.dataclass(eq=False)
+class _Copies(Batch):
+    simulators: list[Simulator]
+    is_drawn: bool = False
+    common: Snapshot | None = None  # What its simulators share, as it was at the start.
+
+
+class CopyPool(Pool[_Copies]):
+    """A batch has simulators of its own, unless there is only one, for which batches take turns."""
+
+    def __init__(
+        self, first: GymEnv, factory: Factory | None = None, is_checked: bool = False
+    ) -> None:
+        """The `factory` built the `first`. Its copies are probed, unless they are checked."""
+        super().__init__()
+        self._factory, self._is_checked, self._has_drifted = factory, is_checked, False
+        self._sole = None if factory else Simulator(first)
+        self._idle = [Simulator(first)] if factory else []
+        self.copies = Copies.SAME
+        if factory is not None:
+            self.copies = Copies.INDEPENDENT if is_checked else self._probe_copies()
+        if self.copies.one_at_a_time:
+            self.width = self.episode_batch = 1
+        env, wrappers = self.example.env, tuple(type(x).__name__ for x in self.example.layers)
+        spaces, fps = (env.observation_space, env.action_space), env.metadata.get("render_fps")
+        self.description = Description(name_of(env), *spaces, time_limit(env), fps, wrappers)
+
+    @property
+    def resource(self) -> int:
+        core = self.example.env.unwrapped
+        return id(type(core) if self.copies is Copies.SHARED else core)
+
+    @property
+    def refusal(self) -> str | None:
+        causes = {Copies.SAME: "is one object", Copies.SHARED: "has copies that share state"}
+        return causes.get(self.copies)
+
+    @property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        name, notes = self.description.name, []
+        if self.copies not in (Copies.INDEPENDENT, Copies.SAME):
+            notes.append(f"Copies of {name} {self.copies.value}, so only one was played.")
+        if self._has_drifted:
+            notes.append(
+                f"The wrappers of {name} have statistics that changed as it was played. "
+                "Episodes that were compared started from the same ones."
+            )
+        return tuple(notes)
+
+    @property
+    def example(self) -> Simulator:
+        """One that no batch has to itself."""
+        if self.copies.one_at_a_time:
+            self._sole = self._sole or self._build()
+            return self._sole
+        self._idle = self._idle or [self._build()]
+        return self._idle[-1]
+
+    def _borrowed(self) -> Simulator:
+        """The `example`, to step. Any episode that was running in it is over."""
+        self._interrupt()
+        return self.example
+
+    def _lend(self, count: int) -> _Copies:
+        if self.copies.one_at_a_time and count == 1:
+            return _Copies(count, True, [self.example])
+        simulators = [self._idle.pop() if self._idle else self._build() for _ in range(count)]
+        return _Copies(count, False, simulators)
+
+    def _reset(
+        self, batch: _Copies, rows: np.ndarray, seeds: np.ndarray, obs: Any, is_measured: bool
+    ) -> None:
+        if is_measured and batch.count > 1 and self.guard is not None and not self._is_checked:
+            # Until it is released. Random steps do not reach the state that good play changes.
+            batch.common = Snapshot.of_common(*(x.layers for x in batch.simulators[:2]))
+        for row in rows.tolist():
+            write_rows(obs, row, batch.simulators[row].reset(int(seeds[row]), is_measured))
+
+    def _step(self, batch: _Copies, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
+        for row in rows.tolist():
+            obs, *signals = batch.simulators[row].step(actions[row])
+            write_rows(out.obs, row, obs)
+            out.reward[row], out.terminated[row], out.truncated[row] = signals
+
+    def _draw(self, batch: _Copies) -> np.ndarray:
+        batch.is_drawn, env = True, batch.simulators[0].env
+        require_pictures(env, self.description.name)
+        uses_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+        return draw_scene(env.render) if uses_mujoco else np.asarray(env.render())
+
+    def prepare_comparison(self) -> bool:
+        drifts = self.copies.one_at_a_time and self._borrowed().find_drift()
+        self._has_drifted |= drifts
+        return drifts
+
+    def probe(self) -> dict[str, list[float]]:
+        return reproducible_numbers(self._borrowed())
+
+    def release(self, handle: int) -> None:
+        batch = self._batches.get(handle)
+        self._forget(handle)
+        if batch is not None and batch.common is not None and batch.common.has_changed():
+            raise InputError(
+                "The copies of this environment changed a global or a class attribute that they "
+                "share, so their returns are not those of one loop. Keep that state on the "
+                "environment, or in Python pass one environment object."
+            )
+
+    def _forget(self, handle: int) -> None:
+        if (batch := self._batches.pop(handle, None)) is not None:
+            self._idle += [x for x in batch.simulators if x is not self._sole]
+
+    def close(self) -> None:
+        """Whatever copies share stays open too."""
+        for handle in [handle for handle, batch in self._batches.items() if batch.is_drawn]:
+            self._forget(handle)
+        if self._sole is not None:
+            self._sole.forget()
+            if not self.copies.are_shared and not self._batches:
+                self._idle, self._sole = [*self._idle, self._sole], None
+        while self._idle and not self.copies.are_shared:
+            self._idle.pop().env.close()
+
+    def _build(self) -> Simulator:
+        assert self._factory is not None
+        if not isinstance(env := self._factory(), gym.Env):
+            raise InputError(f"The function must return a Gymnasium environment, not {env!r}.")
+        return Simulator(env)
+
+    def _probe_copies(self) -> Copies:
+        self._idle.append(self._build())
+        try:
+            return compare_copies(*self._idle)
+        except Exception as error:
+            error.add_note("pdjax was trying two copies of this environment with random actions.")
+            raise
