@@ -57,5 +57,7 @@ class MultiTaskPolicy(struct.PyTreeNode):
     def act(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(f"This policy serves {', '.join(self.tasks)}. Choose with for_task(name).")
 
+    predict = act
+
     def __repr__(self) -> str:
         return f"MultiTaskPolicy({', '.join(self.tasks)}; {self.num_params:,} parameters)"

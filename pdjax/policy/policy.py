@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, Self
 
 import jax
@@ -9,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax import Array
+from numpy.typing import ArrayLike
 
 from pdjax.errors import InputError
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import LOG_STD, MLP, Memory, Network, Params, dense_layers
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.origin import Origin
-from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space, as_arrays
+from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space, as_arrays, batch_shape_of
 from pdjax.policy.task import Task
 from pdjax.policy.view import Sensors, View, stack_frames, stack_memory_size
 
@@ -129,7 +131,7 @@ class Policy:
         )
 
     def step(
-        self, obs: Observation, memory: Memory, *, key: Array | None = None
+        self, obs: Observation, memory: Memory, *, key: Array | np.ndarray | None = None
     ) -> tuple[Any, Memory]:
         """The action and the next memory; sampled if there is a `key`.
 
@@ -150,6 +152,48 @@ class Policy:
                 "policy.initial_memory(), then action, memory = policy.step(obs, memory)."
             )
         return self.step(obs, (), key=key)[0]
+
+    def predict(
+        self,
+        obs: Observation,
+        state: Memory | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, Memory | None]:
+        """The action and the next state as NumPy, in Stable-Baselines3's convention.
+
+        Args:
+            obs: One observation, or a batch of them.
+            state: What the last call returned; None at first, and for a policy without memory.
+            episode_start: For each observation, whether an episode starts with it.
+            deterministic: False samples, with noise that `numpy.random.seed` decides.
+        """
+        obs = as_arrays(obs, self.observation_space)
+        restarts = episode_start is not None and np.any(episode_start)
+        if state is None or restarts:
+            state = self._restarted(
+                batch_shape_of(obs, self.observation_space), state, episode_start
+            )
+        # The generator that Stable-Baselines3's set_random_seed seeds.
+        key = None if deterministic else np.random.randint(2**32, size=2, dtype=np.uint32)  # noqa: NPY002
+        action, state = jax.tree.map(np.array, self.step(obs, state, key=key))
+        return action, state if jax.tree.leaves(state) else None
+
+    def _restarted(self, batch_shape: Shape, memory: Memory | None, starts: Any) -> Memory:
+        fresh = self.initial_memory(batch_shape)
+        if memory is None:
+            return fresh
+        if np.size(starts) not in (1, math.prod(batch_shape)):
+            raise InputError(
+                f"episode_start has {np.size(starts)} entries. Give one for each of the "
+                f"{math.prod(batch_shape)} observations."
+            )
+        starts = np.resize(starts, batch_shape)
+
+        def chosen(new: Array, old: Array) -> np.ndarray:
+            return np.where(starts.reshape(batch_shape + (1,) * (new.ndim - starts.ndim)), new, old)
+
+        return jax.tree.map(chosen, fresh, memory)
 
     def __repr__(self) -> str:
         return (

@@ -221,6 +221,13 @@ def observation_space_like(example: Observation) -> Space:
     return Box(tuple(example.shape))
 
 
+def batch_shape_of(obs: Observation, space: Space) -> Shape:
+    if isinstance(space, Group):
+        key, part = space.parts[0]
+        return batch_shape_of(obs[key], part)
+    return tuple(obs.shape[: max(obs.ndim - len(space.shape), 0)])
+
+
 def as_arrays(obs: Any, space: Space) -> Observation:
     """The parts that `space` has, as arrays. They may have been lists or torch's tensors."""
     if isinstance(space, Group):

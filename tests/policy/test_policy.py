@@ -145,3 +145,51 @@ def test_a_float64_normalizer_survives_float32():
     normalizer = Normalizer.from_float64(np.array([8.3]), np.array([1e-4]), 10.0)
     value = np.float32(8.3002)
     assert normalizer(jnp.array([value]))[0] == pytest.approx((float(value) - 8.3) / 1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("agent", ["dqn", "td3", "a2c_discrete_obs", "ppo_multi_discrete"])
+def test_predict_answers_one_observation_or_a_batch_as_stable_baselines3_does(agent):
+    policy, reference = (
+        pdjax.load(DATA / "sb3" / agent),
+        np.load(DATA / "sb3" / agent / "reference.npz"),
+    )
+    for rows in (slice(None), 0):
+        starts = np.ones(len(reference["obs"]), bool)[rows]
+        action, state = policy.predict(reference["obs"][rows], None, starts)
+        assert state is None
+        assert isinstance(action, np.ndarray)
+        assert action.shape == reference["action"][rows].shape
+        np.testing.assert_allclose(action, reference["action"][rows], atol=1e-4)
+
+
+def test_predict_restarts_the_memory_of_the_episodes_that_start():
+    spaces = Group.of({"a": Box((2,)), "b": Box(())}), Box((1,))
+    env = types.SimpleNamespace(observation_space=spaces[0], action_space=spaces[1], task=None)
+    counter = pdjax.from_function(
+        lambda obs, seen: (seen["count"] + obs["b"], {"count": seen["count"] + 1}),
+        env,
+        memory={"count": np.float32(10)},
+    )
+    obs, state, actions = {"a": np.zeros((3, 2)), "b": np.arange(3.0)}, None, []
+    for starts in ([1, 1, 1], [0, 0, 0], [0, 1, 0], None):
+        action, state = counter.predict(obs, state, starts and np.array(starts, bool))
+        actions.append(action[:, 0].tolist())
+    assert actions == [[10, 11, 12], [11, 12, 13], [12, 11, 14], [13, 12, 15]]
+    one = {"a": [0, 0], "b": 0}
+    _, state = counter.predict(one)
+    assert counter.predict(one, state, np.array([False]))[0].tolist() == [11]
+    assert counter.predict(one, state, np.array([True]))[0].tolist() == [10]
+    with pytest.raises(pdjax.InputError, match="episode_start has 2 entries"):
+        counter.predict(one, state, [True, False])
+
+
+def test_predict_samples_afresh_at_each_call_and_follows_numpys_seed():
+    policy, obs = pdjax.load(DATA / "sb3/sac"), np.zeros((4000, 2, 3))
+    draws = []
+    for _ in range(2):
+        np.random.seed(0)  # noqa: NPY002
+        draws += [policy.predict(obs, deterministic=False)[0] for _ in range(2)]
+    np.testing.assert_array_equal(draws[:2], draws[2:])
+    assert abs(np.corrcoef(draws[0][:, 0], draws[1][:, 0])[0, 1]) < 0.06
+    expected = policy.act(obs, key=KEY)
+    np.testing.assert_allclose(draws[0].std(), expected.std(), rtol=0.06)
