@@ -4,6 +4,7 @@ import dataclasses
 import os
 import typing
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,9 +17,11 @@ from pdjax.formats.files import (
     read_start,
     with_optional_suffix,
 )
+from pdjax.formats.graph.wiring import Wiring
 from pdjax.formats.native import reading as native_reading
 from pdjax.formats.sb3 import reading as sb3_reading
 from pdjax.formats.sb3.archive import is_unpacked
+from pdjax.formats.torchscript import reading as script_reading
 from pdjax.policy.heads import Bounding
 
 _HUB = "hf://"
@@ -35,6 +38,10 @@ def load(
     normalizer: PathLike | Literal[False] | None = None,
     frame_stack: int | None = None,
     bounding: Bounding | None = None,
+    action_output: str | int | None = None,
+    state: Mapping[str, str | int] | None = None,
+    start_flag: str | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Any:
     """Read a `Policy`, or a saved `MultiTaskPolicy` or `Team`. No code in the file is run.
 
@@ -50,18 +57,24 @@ def load(
         bounding: For ONNX that pdjax did not write: its real outputs are actions ("clip"), or
             [-1, 1] stands for the task's bounds, as they are ("scale") or after a tanh ("tanh").
             By default the graph decides, or else which of them earns most on the task.
+        action_output: For ONNX and TorchScript, like the next three, where the graph does not
+            show it: the name or the position of the output that is the action.
+        state: For each input that is memory, the output that is its next value.
+        start_flag: The input that is true at the first step of an episode.
+        input_shapes: The shapes of inputs, by name and without the batch axis.
     """
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected a policy or its path, not a {type(source).__name__}.")
     if bounding is not None:
         require_choice("bounding", bounding, typing.get_args(Bounding))
+    wiring = Wiring(action_output, state, start_flag, input_shapes)
     with explaining_failure(source):
         if not str(source).startswith(_HUB):
-            return _read_any(locate(source), normalizer, frame_stack, bounding)
+            return _read_any(locate(source), normalizer, frame_stack, bounding, wiring)
         from pdjax.formats import hub  # Slow to import.
 
         folder, file = hub.download(str(source))
-        policy = _read_any(locate(folder / file), normalizer, frame_stack, bounding)
+        policy = _read_any(locate(folder / file), normalizer, frame_stack, bounding, wiring)
         return _renamed(policy, folder, str(source).rstrip("/").removesuffix(file).rstrip("/"))
 
 
@@ -86,6 +99,7 @@ def _read(
     normalizer: PathLike | Literal[False] | None,
     frame_stack: int | None,
     bounding: Bounding | None,
+    wiring: Wiring,
 ) -> Any:
     if is_unpacked(path):
         return sb3_reading.read(path, normalizer, frame_stack)
@@ -96,8 +110,10 @@ def _read(
     if start.startswith(b"\x08") and any(start[4:8]):
         from pdjax.formats.onnx import reading as onnx_reading  # Slow to import.
 
-        return onnx_reading.read(path, normalizer, bounding)
+        return onnx_reading.read(path, normalizer, bounding, wiring)
     if start.startswith(_ZIP):
+        if script_reading.is_one(path):
+            return script_reading.read(path, normalizer, bounding, wiring)
         _refuse_other_zips(path)
         return sb3_reading.read(path, normalizer, frame_stack)
     if start[8:9] == b"{":

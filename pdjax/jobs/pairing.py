@@ -12,8 +12,8 @@ from pdjax.envs.registry import LIBRARIES, make_env
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError, for_interface, option
 from pdjax.formats.files import PathLike
+from pdjax.formats.graph.policy import fitted
 from pdjax.formats.loading import load
-from pdjax.formats.onnx.policy import fitted
 from pdjax.jobs.readings import best_reading
 from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy

@@ -9,7 +9,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import option
 from pdjax.evaluation.evaluator import FEWEST_EPISODES, MOST_EPISODES, TEACHER, Evaluator
 from pdjax.evaluation.statistics import standard_error
-from pdjax.formats.onnx.policy import readings_of, with_bounding_note
+from pdjax.formats.graph.policy import readings_of, with_bounding_note
 from pdjax.policy.policy import Policy
 from pdjax.runtime import playing
 from pdjax.runtime.context import Runtime

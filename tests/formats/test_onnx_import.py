@@ -12,8 +12,9 @@ import pytest
 
 import pdjax
 from pdjax.cli import main
-from pdjax.formats.onnx import parsing as onnx_parsing, policy as onnx_policy
-from pdjax.formats.onnx.operators import OPERATORS
+from pdjax.formats.graph import policy as onnx_policy
+from pdjax.formats.graph.operators import OPERATORS
+from pdjax.formats.onnx import parsing as onnx_parsing
 from pdjax.jobs.pairing import paired
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import FeedForward
@@ -131,8 +132,15 @@ CONSTANTS = {
     "one": np.int64(1),
     "three": np.int64(3),
     "fifteen": np.int64(15),
+    "h": normal(1, 4, 3, seed=6),
+    "hh": normal(2, 4, 3, seed=7),
+    **{
+        f"{name}{gates}": normal(ways, *shape, seed=8) / 3
+        for gates, ways in ((1, 1), (3, 1), (4, 2))
+        for name, shape in (("w", (3 * gates, 5)), ("r", (3 * gates, 3)), ("b", (6 * gates,)))
+    },
 }
-UNARY = "Abs Ceil Celu Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu"
+UNARY = "Abs Atan Ceil Celu Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu"
 UNARY += " LogSoftmax Mish Neg Relu Round Selu Sigmoid Sign Sin Softmax Softplus Softsign Tanh"
 BINARY = "Add Div Greater GreaterOrEqual Less LessOrEqual Max Min Mul PRelu Sub Sum"
 # Each group is one graph, since compiling takes most of the time. Each line gives a `y`.
@@ -196,6 +204,17 @@ CASES = {
         "y = RMSNormalization(x, positive)",
         "a = QuantizeLinear(x, scales, zeros) y = DequantizeLinear(a, scales, zeros)",
         "y = QuantizeLinear(x, half)",
+    ],
+    ("cells", 23): [
+        f"a = Squeeze(x, first) {line}"
+        for line in (
+            "y = RNN<hidden_size=3>(a, w1, r1)",
+            'b, y = RNN<hidden_size=3,activations=["Relu"], direction="reverse">(a, w1, r1, , , h)',
+            "y = GRU<hidden_size=3>(a, w3, r3, b3, , h)",
+            "y = GRU<hidden_size=3, linear_before_reset=1>(a, w3, r3, b3, , h)",
+            'y = LSTM<hidden_size=3, direction="bidirectional">(a, w4, r4, b4)',
+            'b, c, y = LSTM<hidden_size=3, direction="bidirectional">(a, w4, r4, b4, , hh, hh)',
+        )
     ],
     ("attributes of old opsets", 9): [
         "y = Clip<min=-0.5, max=1.0>(x)",
@@ -488,21 +507,21 @@ def test_the_command_line_evaluates_probabilities(write, capfd):
     ("body", "options", "message"),
     [
         ("a = Cosh(x) b = my.Relu(a) y = Acos(b)", {}, "does not have: Acos, Cosh, my.Relu"),
-        ("y = GRU(x, w, w)", {}, r"recurrent \(GRU\).*from_function"),
+        ("y = Loop(x, w, w)", {}, r"does not have: Loop.*pdjax.distill\(module, env\)"),
         ("y = RandomNormalLike(x)", {}, "random.*deterministic=True"),
         ("y = Dropout(x, p, on)", {"p": np.float32(0.5), "on": True}, r"random.*model.eval\(\)"),
         (
             "next = Add(x, memory) action = MatMul(next, w)",
             {
-                "inputs": "float[1,3] x, float[1,3] memory",
+                "inputs": "float[1,3] memory, float[1,3] x",
                 "outputs": "float[1,2] action, float[1,3] next",
             },
-            "recurrent .its output next ",
+            r"input memory \(1, 3\) may be memory.*state=",
         ),
         (
             "a = Relu(x) b = Tanh(x)",
             {"outputs": "float[1,3] a, float[1,3] b"},
-            "which of its outputs a, b is the action",
+            r"which of its outputs is the action \(0: a .*; 1: b .*action_output=0",
         ),
         ("y = MatMul(x, bad)", {"bad": W * np.inf}, "bad holds NaN or infinity"),
         ("y = Sub(x, bad)", {"bad": np.float32(np.nan)}, "bad holds NaN or infinity"),

@@ -30,7 +30,7 @@ import onnx
 import yaml
 
 import pdjax
-from pdjax.formats.onnx.operators import OPERATORS
+from pdjax.formats.graph.operators import OPERATORS
 from pdjax.policy.spaces import Box, Group
 
 DATA = Path(__file__).parents[1] / "data"

@@ -27,7 +27,7 @@ from pdjax.formats.export.steps import (
     Recur,
     Step,
 )
-from pdjax.formats.onnx.policy import OnnxNetwork
+from pdjax.formats.graph.policy import GraphNetwork
 from pdjax.policy.encoders import NATURE, Encoders
 from pdjax.policy.heads import Head
 from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Params
@@ -38,7 +38,7 @@ from pdjax.policy.wrap import WrappedFunction
 
 _FOREIGN: dict[type, str] = {
     WrappedFunction: "a wrapped function",
-    OnnxNetwork: "an imported ONNX graph",
+    GraphNetwork: "an imported ONNX graph",
 }
 
 

@@ -1,5 +1,6 @@
 """From the bytes of an ONNX file to the part of its graph that gives the action."""
 
+import dataclasses
 import itertools
 import math
 import re
@@ -10,32 +11,29 @@ from typing import Any
 import numpy as np
 import onnx
 
-from pdjax.errors import InputError
+from pdjax.errors import InputError, for_interface
 from pdjax.formats.files import read_input
-from pdjax.formats.limits import MAX_PARTS, require_within
-from pdjax.formats.onnx.operators import OPERATORS
-from pdjax.formats.onnx.program import (
+from pdjax.formats.graph.operators import OPERATORS
+from pdjax.formats.graph.program import (
+    MAX_NODES,
     MAX_STATIC_SIZE,
     Guard,
-    Input,
     Node,
     Program,
     checked_total,
-    needed_for,
 )
+from pdjax.formats.graph.wiring import Port, Wiring, connect
+from pdjax.formats.limits import require_within
 from pdjax.formats.onnx.wire import require_few_fields
 
-MAX_FILE_BYTES, MAX_NODES = 2**30, 10_000
+MAX_FILE_BYTES = 2**30
 _STANDARD_DOMAINS = ("", "ai.onnx")
-_RECURRENT = {"GRU", "LSTM", "Loop", "RNN", "Scan"}
 _RANDOM = re.compile("Random.*|Bernoulli|Multinomial")
-_ACTION_NAME = re.compile("((deterministic|continuous|discrete)_)*actions?", re.I)
-_SIDE_OUTPUT_NAME = re.compile(r"values?|vf?|log_?probs?|(log_?)?(std|sigma)s?", re.I)
 
 Value = onnx.ValueInfoProto
 
 
-def parse(path: Path) -> tuple[Program, dict[str, str]]:
+def parse(path: Path, wiring: Wiring) -> tuple[Program, dict[str, str]]:
     """The program, not yet folded, and the file's metadata."""
     data = read_input(path, MAX_FILE_BYTES)
     require_few_fields(data, onnx.ModelProto.DESCRIPTOR)
@@ -51,38 +49,24 @@ def parse(path: Path) -> tuple[Program, dict[str, str]]:
         )
     require_within("inputs of nodes", sum(len(node.inputs) for node in nodes), 10 * MAX_NODES)
     stored = {tensor.name: tensor for tensor in graph.initializer}
-    outputs = _possible_actions(list(graph.output))
-    output = outputs[0].name
-    nodes, needed = needed_for(output, nodes)
-    inputs = [x for x in graph.input if x.name in needed and x.name not in stored]
-    require_within("inputs and outputs", len(inputs) + len(graph.output), MAX_PARTS)
-    operators = {node.operator for node in nodes}
-    _check_feed_forward(operators, inputs, [x for x in graph.output if x.name != output])
-    if len(outputs) > 1:
-        raise InputError(
-            f"it is unclear which of its outputs {', '.join(x.name for x in outputs)} is the "
-            'action. Export that one as "action", or keep only it with onnx.utils.extract_model.'
-        )
-    _check_operators(operators)
-    read = tuple(_input(each) for each in sorted(inputs, key=lambda x: x.name))
-    if not read:
-        raise InputError(f"its output {output} reads no observation. Export the policy again.")
-    tensors = _Tensors(path)
-    constants = {name: tensors.read(tensor) for name, tensor in stored.items() if name in needed}
-    program = Program(
-        read, tuple(_decoded(n, tensors, opsets[0]) for n in nodes), constants, output
+    inputs = [_port(x) for x in graph.input if x.name not in stored]
+    program = connect(nodes, inputs, [*map(_port, graph.output)], wiring)
+    _check_operators({node.operator for node in program.nodes})
+    tensors, needed = _Tensors(path), program.reads
+    program = dataclasses.replace(
+        program,
+        constants={name: tensors.read(x) for name, x in stored.items() if name in needed},
+        nodes=tuple(_decoded(node, tensors, opsets[0]) for node in program.nodes),
     )
     return program, {entry.key: entry.value for entry in model.metadata_props}
 
 
-def _declared_shape(value: Value) -> list[int | None]:
-    return [
-        dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim
-    ]
-
-
-def _declared_dtype(value: Value) -> np.dtype[Any]:
-    return _jax_dtype(value.type.tensor_type.elem_type)
+def _port(value: Value) -> Port:
+    """What is not a tensor of a known type matters only if the action needs it."""
+    declared = value.type.tensor_type
+    shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in declared.shape.dim)
+    dtype = _jax_dtype(declared.elem_type or onnx.TensorProto.FLOAT)
+    return Port(value.name, value.name, shape if declared.HasField("shape") else None, dtype)
 
 
 def _jax_dtype(element_type: int) -> np.dtype[Any]:
@@ -97,36 +81,6 @@ def _jax_dtype(element_type: int) -> np.dtype[Any]:
     raise InputError(f"it holds values of type {name}. Export it in float32 or int8.")
 
 
-def _is_wide(value: Value) -> bool:
-    return bool(set(_declared_shape(value)[1:]) - {1})
-
-
-def _possible_actions(outputs: list[Value]) -> list[Value]:
-    """The output that is named as an action, or those that are no value or log-probability."""
-    candidates = [x for x in outputs if not _SIDE_OUTPUT_NAME.fullmatch(x.name)] or outputs
-    if named := [x for x in candidates if _ACTION_NAME.fullmatch(x.name)]:
-        return named
-    not_scalar = [x for x in candidates if _is_wide(x) or _declared_dtype(x).kind != "f"]
-    # Stable-Baselines3 gives the action, a column of values and a vector of log-probabilities.
-    like_sb3 = [len(_declared_shape(x)) for x in outputs[1:]] == [2, 1]
-    return not_scalar or (candidates[:1] if like_sb3 else candidates)
-
-
-def _check_feed_forward(operators: set[str], inputs: list[Value], others: list[Value]) -> None:
-    """A recurrent cell can be spelt out, and then shows as an output shaped like a second input."""
-    shapes = [_declared_shape(x)[1:] for x in inputs if _is_wide(x) and len(inputs) > 1]
-    signs = sorted(operators & _RECURRENT) or [
-        f"its output {x.name} is shaped like an input"
-        for x in others
-        if _declared_shape(x)[1:] in shapes and not _SIDE_OUTPUT_NAME.fullmatch(x.name)
-    ]
-    if signs:
-        raise InputError(
-            f"it is recurrent ({', '.join(signs)}), and pdjax reads only feed-forward ONNX. "
-            "Rewrite it as a JAX function for pdjax.from_function, with memory=."
-        )
-
-
 def _check_operators(operators: set[str]) -> None:
     if random := sorted(filter(_RANDOM.fullmatch, operators)):
         raise InputError(
@@ -134,24 +88,11 @@ def _check_operators(operators: set[str]) -> None:
             "with deterministic=True in Stable-Baselines3."
         )
     if unknown := sorted(operators - OPERATORS.keys()):
+        way = for_interface("pdjax.distill(module, env)", "--teacher file.py:name")
         raise InputError(
-            f"its action needs operators that pdjax does not have: {', '.join(unknown)}. Export it "
-            "without them, or rewrite it as a JAX function for pdjax.from_function."
+            f"its action needs operators that pdjax does not have: {', '.join(unknown)}. Pass the "
+            f"live module or an onnxruntime session instead, as in {way}."
         )
-
-
-def _input(value: Value) -> Input:
-    """The first axis is the batch, except in a lone vector of several numbers."""
-    declared = _declared_shape(value)
-    batch, *shape = declared or [None]
-    if None in shape or not value.type.tensor_type.HasField("shape"):
-        raise InputError(
-            f"the size of its input {value.name} is not fixed. Export it with only the batch "
-            "axis left free."
-        )
-    unbatched = not declared or (not shape and batch not in (None, 1))
-    sizes = tuple(filter(None, declared if unbatched else shape))
-    return Input(value.name, () if unbatched else (batch or 1,), sizes, _declared_dtype(value))
 
 
 def _nodes(graph: onnx.GraphProto, guards: tuple[Guard, ...] = ()) -> Iterator[Node]:
@@ -224,15 +165,17 @@ def _decoded(node: Node, tensors: _Tensors, opset: int) -> Node:
     """With attributes as plain values, in the form that `OPERATORS` take."""
     attributes: dict[str, Any] = {}
     for name, proto in node.attributes.items():
-        value = onnx.helper.get_attribute_value(proto)
+        is_parsed = isinstance(proto, onnx.AttributeProto)  # A start flag's nodes are pdjax's own.
+        value = onnx.helper.get_attribute_value(proto) if is_parsed else proto
         if isinstance(value, onnx.TensorProto):
             value = tensors.read(value)
         elif isinstance(value, bytes):
             value = value.decode()
         elif isinstance(value, list) and node.operator != "Constant":
             require_within(f"entries in a node's {name}", len(value), MAX_STATIC_SIZE)
+            value = [x.decode() if isinstance(x, bytes) else x for x in value]
         attributes[name] = tuple(value) if isinstance(value, list) else value
-    if node.operator == "Cast":
+    if node.operator == "Cast" and isinstance(attributes["to"], int):
         attributes["to"] = _jax_dtype(attributes["to"])
     if node.operator == "Split":
         attributes["num_outputs"] = len(node.outputs)

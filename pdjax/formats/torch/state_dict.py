@@ -76,6 +76,12 @@ def _open_legacy(data: bytes) -> tuple[dict[str, pickles.Record], Callable[[str]
 
 
 def _to_array(tensor: pickles.Record, storage: Callable[[str], bytes]) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):  # What is not finite is refused later.
+        return stored_array(tensor, storage).astype("f4")
+
+
+def stored_array(tensor: pickles.Record, storage: Callable[[str], bytes]) -> np.ndarray:
+    """A view of the storage, in its own type."""
     key, dtype = _storage_of(tensor)
     (offset,), shape, strides = map(checked_shape, (tensor.args[1:2], *tensor.args[2:4]))
     stored = np.frombuffer(storage(key), dtype)
@@ -83,5 +89,4 @@ def _to_array(tensor: pickles.Record, storage: Callable[[str], bytes]) -> np.nda
     if not 0 < math.prod(shape) <= stored.size or last >= stored.size:
         raise ValueError(f"a tensor of shape {shape} does not lie within its storage")
     strides = tuple(stride * dtype.itemsize for stride in strides)
-    with np.errstate(over="ignore", invalid="ignore"):  # What is not finite is refused later.
-        return np.lib.stride_tricks.as_strided(stored[offset:], shape, strides).astype("f4")
+    return np.lib.stride_tricks.as_strided(stored[offset:], shape, strides)

@@ -1,4 +1,4 @@
-"""Telling an ONNX graph's learned weights from its other constants, such as a normaliser's."""
+"""Telling a graph's learned weights from its other constants, such as a normaliser's."""
 
 import collections
 import dataclasses
@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from pdjax.errors import InputError
+from pdjax.formats.graph.cells import STATES
+from pdjax.formats.graph.program import MAX_TOTAL_SIZE, Node, Place, Program
 from pdjax.formats.limits import require_within
-from pdjax.formats.onnx.program import MAX_TOTAL_SIZE, Node, Place, Program
 
 Weights = dict[Place, np.ndarray]  # By place, since exporters store equal arrays only once.
 
-_LAYERS = ("Conv", "Gemm", "MatMul")
+_LAYERS = ("Conv", "Gemm", "MatMul", *STATES)
 _LEARNED_POSITIONS = {
     **dict.fromkeys(_LAYERS, (0, 1, 2)),
+    **dict.fromkeys(STATES, (1, 2, 3)),
     **dict.fromkeys(("BatchNormalization", "LayerNormalization", "RMSNormalization"), (1, 2)),
     "Gather": (0,),  # An embedding.
     "PRelu": (1,),
@@ -43,6 +45,9 @@ def separate(program: Program) -> tuple[Program, Weights]:
                 weights[index, position] = array
             else:
                 constants[name] = array
+    for name in (program.output, *(state.next for state in program.states)):
+        if name in program.constants:
+            constants[name] = program.constants[name]
     nodes = tuple(_cut_unused_units(program, weights))
     return dataclasses.replace(program, nodes=nodes, constants=constants), weights
 
@@ -81,6 +86,7 @@ def _cut_unused_units(program: Program, weights: Weights) -> Iterator[Node]:
     brax's last layer gives means and spreads side by side, and the action needs only the means.
     """
     uses = collections.Counter([program.output, *(x for n in program.nodes for x in n.inputs)])
+    uses.update(state.next for state in program.states)
     makers = {name: index for index, node in enumerate(program.nodes) for name in node.outputs}
 
     def unit_axes(name: str) -> dict[Place, int]:

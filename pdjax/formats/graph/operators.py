@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pdjax.formats.graph import cells
 from pdjax.policy.networks import ACTIVATIONS
 
 Operator = Callable[..., Any]  # Gives one array, or a list of them.
@@ -242,6 +243,7 @@ OPERATORS: dict[str, Operator] = {
     "Abs": jnp.abs,
     "Add": jnp.add,
     "And": jnp.logical_and,
+    "Atan": jnp.arctan,
     "Ceil": jnp.ceil,
     "Clip": jnp.clip,
     "Cos": jnp.cos,
@@ -329,11 +331,14 @@ OPERATORS: dict[str, Operator] = {
     "DequantizeLinear": _dequantize,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: x.mean(_axes_from(x, 2), keepdims=True),
+    "GRU": cells.gru,
     "LayerNormalization": _layer_norm,
+    "LSTM": cells.lstm,
     "MatMul": jnp.matmul,
     "MaxPool": functools.partial(_pool, start=-math.inf, combine=lax.max),
     "QuantizeLinear": _quantize,
     "RMSNormalization": _rms_norm,
+    "RNN": cells.rnn,
 }
 
 # Inputs that JAX must know while tracing, by position, with the attribute that each is passed as.

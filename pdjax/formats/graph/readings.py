@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdjax.errors import InputError, option
-from pdjax.formats.onnx.program import Node, Program
+from pdjax.formats.graph.program import Node, Program
 from pdjax.policy.heads import Bounding
 from pdjax.policy.spaces import Box
 

@@ -1,4 +1,4 @@
-"""An ONNX graph as a policy, and what its inputs and output mean once the task is known."""
+"""A graph as a policy, and what its inputs and output mean once the task is known."""
 
 import dataclasses
 import math
@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 
 from pdjax.errors import InputError, option
-from pdjax.formats.onnx.program import Input, Node, Place, Program
-from pdjax.formats.onnx.readings import boundings
+from pdjax.formats.graph.layers import describe_layers
+from pdjax.formats.graph.program import Input, Node, Place, Program
+from pdjax.formats.graph.readings import boundings
 from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.networks import Memory, Params
 from pdjax.policy.policy import Policy
@@ -23,7 +24,7 @@ _SOFTMAXES = ("LogSoftmax", "Softmax")
 
 
 @dataclasses.dataclass(frozen=True)
-class OnnxNetwork:
+class GraphNetwork:
     """Runs `program` as far as the value `output`. Its params are the weights, by place."""
 
     program: Program
@@ -37,12 +38,13 @@ class OnnxNetwork:
     bounding_note: str = ""
 
     def initial_memory(self, batch_shape: Shape) -> Memory:
-        return ()
+        size = self.program.memory_size
+        return jnp.zeros((*batch_shape, size), jnp.float32) if self.program.states else ()
 
     def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
         if inputs.ndim > 1:
-            return jax.vmap(self.apply, (None, 0, None))(params, inputs, memory)
-        outputs = self.program.run(params, self._feed(inputs), self.output)
+            return jax.vmap(self.apply, (None, 0, 0))(params, inputs, memory)
+        outputs, memory = self.program.run(params, self._feed(inputs), memory, self.output)
         if self.choices is not None:
             outputs = self.choices.flatten(outputs.astype(jnp.int32).reshape(self.choices.shape))
         return outputs.astype(jnp.float32), memory
@@ -58,6 +60,10 @@ class OnnxNetwork:
             piece if piece.size == math.prod(each.shape) else _with_indices(part, piece)
             for each, part, piece in zip(inputs, parts, pieces, strict=True)
         ]
+
+    def layers(self) -> list[str]:
+        """A line for each node that has weights or bends values, in the order that they run."""
+        return describe_layers(self.program)
 
 
 def _with_indices(space: Space, flat: Array) -> Array:
@@ -78,7 +84,7 @@ def as_policy(program: Program, weights: Mapping[Place, Any], bounding: Bounding
     if last.operator == "ArgMax" and _is_over_a_row(program, last, default_axis=0):
         output, kind = _scores(program, last.inputs[0])
         head = Head(Discrete(program.size(output) // program.rows), kind)
-    network = OnnxNetwork(program, output, observed, bounding)
+    network = GraphNetwork(program, output, observed, bounding)
     return Policy(jax.tree.map(jnp.asarray, weights), None, network, head, observed)
 
 
@@ -103,7 +109,7 @@ def _scores(program: Program, name: str) -> tuple[str, Kind]:
 def fitted(policy: Policy, observed: Space, actions: ActionSpace) -> Policy:
     """An ONNX policy with a task's spaces for its own, as far as it fits them. Others are kept."""
     network = policy.network
-    if not isinstance(network, OnnxNetwork) or network.knows_spaces:
+    if not isinstance(network, GraphNetwork) or network.knows_spaces:
         return policy
     network, head = _fit_observations(network, observed), policy.head
     if isinstance(actions, Discrete):
@@ -120,11 +126,11 @@ def fitted(policy: Policy, observed: Space, actions: ActionSpace) -> Policy:
 def assumed(policy: Policy) -> tuple[str, ...]:
     """What `fitted` had to assume about a policy, as notes for a report."""
     network = policy.network
-    notes = (network.input_note, network.bounding_note) if isinstance(network, OnnxNetwork) else ()
+    notes = (network.input_note, network.bounding_note) if isinstance(network, GraphNetwork) else ()
     return tuple(filter(None, notes))
 
 
-def _fit_observations(network: OnnxNetwork, given: Space) -> OnnxNetwork:
+def _fit_observations(network: GraphNetwork, given: Space) -> GraphNetwork:
     inputs = network.program.inputs
     parts = dict(given.parts) if isinstance(given, Group) else {}
     if all(each.name in parts and _can_feed(parts[each.name], each) for each in inputs):
@@ -147,7 +153,7 @@ def _can_feed(space: Space, wanted: Input) -> bool:
     return math.prod(wanted.shape) in (space.size, with_indices.size)
 
 
-def _fit_choices(network: OnnxNetwork, head: Head, actions: Discrete) -> tuple[OnnxNetwork, Head]:
+def _fit_choices(network: GraphNetwork, head: Head, actions: Discrete) -> tuple[GraphNetwork, Head]:
     program = network.program
     if isinstance(head.space, Discrete):
         same = head.space.count == actions.count
@@ -163,7 +169,7 @@ def _fit_choices(network: OnnxNetwork, head: Head, actions: Discrete) -> tuple[O
     return network, head
 
 
-def _fit_real_actions(network: OnnxNetwork, actions: Box) -> tuple[OnnxNetwork, Head]:
+def _fit_real_actions(network: GraphNetwork, actions: Box) -> tuple[GraphNetwork, Head]:
     if network.bounding:
         return network, Head(actions, bounding=network.bounding)
     usual, *others = boundings(network.program, network.output, actions)
@@ -182,7 +188,7 @@ def _fit_real_actions(network: OnnxNetwork, actions: Box) -> tuple[OnnxNetwork, 
 def readings_of(policy: Policy) -> list[Policy]:
     """A policy for each bounding that is still open, its own first. In them the choice is made."""
     network = policy.network
-    if not isinstance(network, OnnxNetwork) or not network.other_boundings:
+    if not isinstance(network, GraphNetwork) or not network.other_boundings:
         return [policy]
     settled = dataclasses.replace(network, other_boundings=())
     return [
@@ -193,5 +199,5 @@ def readings_of(policy: Policy) -> list[Policy]:
 
 def with_bounding_note(policy: Policy, note: str) -> Policy:
     network = policy.network
-    assert isinstance(network, OnnxNetwork)
+    assert isinstance(network, GraphNetwork)
     return policy.replace(network=dataclasses.replace(network, bounding_note=note))
