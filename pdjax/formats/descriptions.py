@@ -49,7 +49,7 @@ def read_space(described: dict[str, Any]) -> Space:
     require_choice("space", described["type"], ("box", "discrete", "group", "image"))
     space: Space
     if described["type"] == "group":
-        space = Group.of({k: read_space(x) for k, x in read_pairs(described["parts"]).items()})
+        space = Group(tuple((k, read_space(x)) for k, x in read_pairs(described["parts"]).items()))
     elif described["type"] == "discrete":
         count = described["count"]
         for each in count if isinstance(count, list) else [count]:

@@ -12,7 +12,7 @@ from pdjax.envs.registry import LIBRARIES, make_env
 from pdjax.envs.team_env import TeamEnv
 from pdjax.errors import InputError, for_interface, option
 from pdjax.formats.files import PathLike
-from pdjax.formats.graph.policy import fitted
+from pdjax.formats.fitting import fitted
 from pdjax.formats.loading import load
 from pdjax.jobs.readings import best_reading
 from pdjax.policy.multi_task import MultiTaskPolicy

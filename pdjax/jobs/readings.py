@@ -1,4 +1,4 @@
-"""Settling what an ONNX file's outputs mean, where it does not say, by playing each reading."""
+"""Settling what a file's outputs mean, where it does not say, by playing each reading."""
 
 import contextlib
 
@@ -9,7 +9,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import option
 from pdjax.evaluation.evaluator import FEWEST_EPISODES, MOST_EPISODES, TEACHER, Evaluator
 from pdjax.evaluation.statistics import standard_error
-from pdjax.formats.graph.policy import readings_of, with_bounding_note
+from pdjax.formats.fitting import readings_of, with_bounding_note
 from pdjax.policy.policy import Policy
 from pdjax.runtime import playing
 from pdjax.runtime.context import Runtime
@@ -42,7 +42,7 @@ def best_reading(policy: Policy, env: Env) -> Policy:
     taken, left = (readings[index].head.bounding for index in (chosen, other))
     return with_bounding_note(
         readings[chosen],
-        f"The ONNX file does not say what its outputs mean. They are read as {_MEANINGS[taken]}, "
+        f"The file does not say what its outputs mean. They are read as {_MEANINGS[taken]}, "
         f"which earns {means[chosen]:,.4g}. With {option('bounding', left)} they are "
         f"{_MEANINGS[left]}, which earns {means[other]:,.4g}.",
     )

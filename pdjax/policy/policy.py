@@ -17,6 +17,7 @@ from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import LOG_STD, MLP, Memory, Network, Params, dense_layers
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.origin import Origin
+from pdjax.policy.reading import Reading
 from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space, as_arrays, batch_shape_of
 from pdjax.policy.task import Task
 from pdjax.policy.view import Sensors, View, stack_frames, stack_memory_size
@@ -44,6 +45,7 @@ class Policy:
     view: View = dataclasses.field(metadata=_STATIC, default=View())
     sensors: Sensors = dataclasses.field(metadata=_STATIC, default=Sensors())
     origin: Origin | None = None
+    reading: Reading = dataclasses.field(metadata=_STATIC, default=Reading())
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed. Other weights do not inherit the origin."""

@@ -171,7 +171,10 @@ class Discrete:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """A dict of observations, or a tuple when the keys are positions. Flattens in key order."""
+    """A dict of observations, or a tuple when the keys are positions.
+
+    It flattens in the order of `parts`: that of the keys, unless an imported policy has its own.
+    """
 
     parts: tuple[tuple[str | int, "Space"], ...]
 

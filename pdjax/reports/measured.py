@@ -10,7 +10,7 @@ from pdjax.evaluation.episodes import UNIFORM
 from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator, Played
 from pdjax.evaluation.share_kept import Share, shares_kept
 from pdjax.evaluation.teacher_record import shortfall
-from pdjax.formats.graph.policy import assumed
+from pdjax.formats.fitting import assumed
 from pdjax.reports.results import Comparison, Evaluation
 
 

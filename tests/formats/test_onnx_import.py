@@ -12,7 +12,7 @@ import pytest
 
 import pdjax
 from pdjax.cli import main
-from pdjax.formats.graph import policy as onnx_policy
+from pdjax.formats import fitting
 from pdjax.formats.graph.operators import OPERATORS
 from pdjax.formats.onnx import parsing as onnx_parsing
 from pdjax.jobs.pairing import paired
@@ -330,7 +330,7 @@ def test_a_whole_number_is_the_choice_itself(body, write):
 def test_real_outputs_take_the_tasks_bounds(ending, bounding, expected, noted, write):
     path, obs = write(f"h = MatMul(x, w) {ending}", opset=9, w=W[:, :1]), normal(30, 3)
     policy = in_task(pdjax.load(path, bounding=bounding), Box((3,)), TORQUE)
-    assert (policy.action_space, bool(onnx_policy.assumed(policy))) == (TORQUE, noted)
+    assert (policy.action_space, bool(fitting.assumed(policy))) == (TORQUE, noted)
     np.testing.assert_allclose(policy.act(obs), expected(obs @ W[:, :1]), atol=1e-5)
 
 
@@ -354,14 +354,14 @@ def test_a_graph_with_several_readings_takes_the_one_that_earns_most(
     path, env = write(f"h = MatMul(x, w) {ending}", w=W[:, :1]), aiming(wanted)
     (policy,), _ = paired(path, env)
     assert policy.head.bounding == bounding
-    assert [note in x for x in onnx_policy.assumed(policy)] == [True] * bool(note)
-    assert len(onnx_policy.readings_of(policy)) == 1
+    assert [note in x for x in fitting.assumed(policy)] == [True] * bool(note)
+    assert len(fitting.readings_of(policy)) == 1
 
 
 def test_a_reading_that_is_only_a_little_better_is_named_and_not_taken(write):
     env = aiming(lambda h: 2 * jnp.tanh(h), wage=100)
     (policy,), _ = paired(write("y = MatMul(x, w)", w=W[:, :1]), env)
-    assert policy.head.bounding == "clip" and 'bounding="tanh"' in onnx_policy.assumed(policy)[0]
+    assert policy.head.bounding == "clip" and 'bounding="tanh"' in fitting.assumed(policy)[0]
 
 
 @pytest.mark.parametrize(
@@ -375,8 +375,8 @@ def test_a_reading_that_is_only_a_little_better_is_named_and_not_taken(write):
 )
 def test_a_graph_that_shows_its_meaning_is_not_played(body, bounding, write):
     weights = dict.fromkeys(("w", "action_net_weight", "latent_pi_weight"), W[:, :1])
-    policy = onnx_policy.fitted(pdjax.load(write(body, opset=9, **weights)), Box((3,)), TORQUE)
-    assert [x.head.bounding for x in onnx_policy.readings_of(policy)] == [bounding]
+    policy = fitting.fitted(pdjax.load(write(body, opset=9, **weights)), Box((3,)), TORQUE)
+    assert [x.head.bounding for x in fitting.readings_of(policy)] == [bounding]
 
 
 @needs_teachers
@@ -401,7 +401,7 @@ def test_statistics_beside_a_graph_that_lacks_them_are_not_passed_over(write):
 
 def test_a_clip_to_one_is_ambiguous_only_under_other_bounds(write):
     path = write("y = Clip(x, low, high)", low=np.float32(-1), high=np.float32(1))
-    assert not onnx_policy.assumed(in_task(path, Box((3,)), Box.between(-1, 1, (3,))))
+    assert not fitting.assumed(in_task(path, Box((3,)), Box.between(-1, 1, (3,))))
     with pytest.raises(pdjax.InputError, match=r'clips its outputs.*bounding="scale"'):
         in_task(path, Box((3,)), Box.between(-2, 2, (3,)))
 

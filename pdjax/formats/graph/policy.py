@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from pdjax.formats.graph.readings import boundings
 from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.networks import Memory, Params
 from pdjax.policy.policy import Policy
+from pdjax.policy.reading import Reading
 from pdjax.policy.spaces import ActionSpace, Box, Discrete, Group, Shape, Space
 from pdjax.policy.wrap import unflatten
 
@@ -33,9 +34,6 @@ class GraphNetwork:
     bounding: Bounding | None  # As the user stated it.
     choices: Discrete | None = None  # The output is one of these, which the head reads one-hot.
     knows_spaces: bool = False
-    other_boundings: tuple[Bounding, ...] = ()  # Than the head's, that the file may mean.
-    input_note: str = ""
-    bounding_note: str = ""
 
     def initial_memory(self, batch_shape: Shape) -> Memory:
         size = self.program.memory_size
@@ -107,41 +105,43 @@ def _scores(program: Program, name: str) -> tuple[str, Kind]:
 
 
 def fitted(policy: Policy, observed: Space, actions: ActionSpace) -> Policy:
-    """An ONNX policy with a task's spaces for its own, as far as it fits them. Others are kept."""
+    """A graph with a task's spaces for its own, as far as it fits them. Others are kept."""
     network = policy.network
     if not isinstance(network, GraphNetwork) or network.knows_spaces:
         return policy
-    network, head = _fit_observations(network, observed), policy.head
+    head, reading = policy.head, policy.reading
+    if policy.view.history == 1:  # Or else it reads a stack, and the policy has fitted a frame.
+        network, note = _fit_observations(network, observed)
+        policy = policy.replace(observation_space=network.observation_space)
+        reading = Reading(input_note=note)
     if isinstance(actions, Discrete):
         network, head = _fit_choices(network, head, actions)
     elif isinstance(head.space, Box) and head.space.size == actions.size:
-        network, head = _fit_real_actions(network, actions)
-    return policy.replace(
-        network=dataclasses.replace(network, knows_spaces=True),
-        head=head,
-        observation_space=network.observation_space,
-    )
+        head, reading = _fit_real_actions(network, actions, reading)
+    network = dataclasses.replace(network, knows_spaces=True)
+    return policy.replace(network=network, head=head, reading=reading)
 
 
-def assumed(policy: Policy) -> tuple[str, ...]:
-    """What `fitted` had to assume about a policy, as notes for a report."""
-    network = policy.network
-    notes = (network.input_note, network.bounding_note) if isinstance(network, GraphNetwork) else ()
-    return tuple(filter(None, notes))
-
-
-def _fit_observations(network: GraphNetwork, given: Space) -> GraphNetwork:
+def _fit_observations(network: GraphNetwork, given: Space) -> tuple[GraphNetwork, str]:
     inputs = network.program.inputs
     parts = dict(given.parts) if isinstance(given, Group) else {}
     if all(each.name in parts and _can_feed(parts[each.name], each) for each in inputs):
         named = Group.of({each.name: parts[each.name] for each in inputs})
-        return dataclasses.replace(network, observation_space=named)
-    fitting = {key: part for key, part in parts.items() if _can_feed(part, inputs[0])}
-    if len(inputs) > 1 or not (_can_feed(given, inputs[0]) or len(fitting) == 1):
-        return network
-    space = given if _can_feed(given, inputs[0]) else Group.of(fitting)
-    note = f"The ONNX policy's one input is fed {space}." if len(parts) > 1 else ""
-    return dataclasses.replace(network, observation_space=space, input_note=note)
+        return dataclasses.replace(network, observation_space=named), ""
+    found = fitting_part(given, lambda space: _can_feed(space, inputs[0]))
+    if len(inputs) > 1 or found is None:
+        return network, ""
+    return dataclasses.replace(network, observation_space=found[0]), found[1]
+
+
+def fitting_part(given: Space, fits: Callable[[Space], bool]) -> tuple[Space, str] | None:
+    """For a network with one input: all of `given`, or the only part that `fits`; and a note."""
+    parts = dict(given.parts) if isinstance(given, Group) else {}
+    fitting = {key: part for key, part in parts.items() if fits(part)}
+    if not (fits(given) or len(fitting) == 1):
+        return None
+    space = given if fits(given) else Group.of(fitting)
+    return space, f"The policy's one input is fed {space}." if len(parts) > 1 else ""
 
 
 def _can_feed(space: Space, wanted: Input) -> bool:
@@ -169,9 +169,11 @@ def _fit_choices(network: GraphNetwork, head: Head, actions: Discrete) -> tuple[
     return network, head
 
 
-def _fit_real_actions(network: GraphNetwork, actions: Box) -> tuple[GraphNetwork, Head]:
+def _fit_real_actions(
+    network: GraphNetwork, actions: Box, reading: Reading
+) -> tuple[Head, Reading]:
     if network.bounding:
-        return network, Head(actions, bounding=network.bounding)
+        return Head(actions, bounding=network.bounding), reading
     usual, *others = boundings(network.program, network.output, actions)
     note = ""
     if usual != "clip":
@@ -181,23 +183,6 @@ def _fit_real_actions(network: GraphNetwork, actions: Box) -> tuple[GraphNetwork
             f"{actions}. If its outputs are actions as they stand, load it with "
             f"{option('bounding', 'clip')}."
         )
-    network = dataclasses.replace(network, other_boundings=tuple(others), bounding_note=note)
-    return network, Head(actions, bounding=usual)
-
-
-def readings_of(policy: Policy) -> list[Policy]:
-    """A policy for each bounding that is still open, its own first. In them the choice is made."""
-    network = policy.network
-    if not isinstance(network, GraphNetwork) or not network.other_boundings:
-        return [policy]
-    settled = dataclasses.replace(network, other_boundings=())
-    return [
-        policy.replace(network=settled, head=dataclasses.replace(policy.head, bounding=bounding))
-        for bounding in (policy.head.bounding, *network.other_boundings)
-    ]
-
-
-def with_bounding_note(policy: Policy, note: str) -> Policy:
-    network = policy.network
-    assert isinstance(network, GraphNetwork)
-    return policy.replace(network=dataclasses.replace(network, bounding_note=note))
+    heads = tuple(Head(actions, bounding=bounding) for bounding in others)
+    reading = dataclasses.replace(reading, other_heads=heads, bounding_note=note)
+    return Head(actions, bounding=usual), reading

@@ -19,6 +19,7 @@ from pdjax.formats.descriptions import (
     read_pairs,
     read_space,
     read_task,
+    read_text,
     require_version,
 )
 from pdjax.formats.limits import MAX_SPACE_SIZE, read_json, require_within
@@ -36,6 +37,7 @@ from pdjax.policy.multi_task import TASK_INPUT, MultiTaskPolicy
 from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, LogStd, Norm
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
+from pdjax.policy.reading import Reading
 from pdjax.policy.recurrent import GATES, Recurrent
 from pdjax.policy.team import Team
 from pdjax.policy.view import Sensors, View
@@ -123,9 +125,18 @@ def _assemble(description: Tree, tree: Tree) -> Policy:
         task=read_task(description["task"]),
         view=view,
         sensors=Sensors(**{k: hashable(x) for k, x in description.get("sensors", {}).items()}),
+        reading=_read_reading(description.get("reading")),
     )
     policy.sensors.check(policy.seen_space.size)
     return policy
+
+
+def _read_reading(described: Tree | None) -> Reading:
+    if described is None:
+        return Reading()
+    for bounding in (boundings := tuple(dict.fromkeys(described["boundings"]))):
+        require_choice("bounding", bounding, typing.get_args(Bounding))
+    return Reading(True, tuple(map(read_text, described["groups"])), boundings)
 
 
 def _unpack(params: Tree, sizes: list[int]) -> None:

@@ -74,6 +74,8 @@ def _describe(policy: Policy) -> dict[str, Any]:
         "view": vars(policy.view),
         "sensors": vars(policy.sensors),
     }
+    if policy.reading.is_open:
+        description["reading"] = {x: getattr(policy.reading, x) for x in ("groups", "boundings")}
     if isinstance(policy.network, Recurrent):
         description["memory"] = {x: getattr(policy.network, x) for x in ("cell", "units", "skip")}
     return description
