@@ -43,6 +43,7 @@ def make_env(
             builds one; or "file.py:name", for either of the last two in a file, which is run.
             An object that lives on the host is stepped itself, and is left open.
         engine: For a Gymnasium id: "gymnax", "mujoco", "mjx" or "gymnasium" (on the host).
+            For a `MujocoTask`: "mujoco" or "mjx".
         time_feature: Append the share of the episode that remains to each observation.
         reward_delay: Save rewards up, and pay them every so many steps and at the end.
         **kwargs: The named task's own keyword arguments, and `max_episode_steps`.
@@ -51,11 +52,11 @@ def make_env(
         built = _from_file(str(env), engine, kwargs)
     elif isinstance(env, str):
         built = _from_name(env, engine, kwargs)
-    elif engine or kwargs:
-        given = option("engine") if engine else for_interface("A keyword argument", "--env-kwargs")
+    elif kwargs:
+        given = for_interface("A keyword argument", "--env-kwargs")
         raise InputError(f"{given} goes with a task's name, not with an object.")
     else:
-        built = _from_object(env)
+        built = _on_engine(_from_object(env), engine)
     if reward_delay is not None:
         built = built.with_reward_delay(reward_delay)
     if time_feature and not built.time_feature:
@@ -87,16 +88,24 @@ def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> En
 
 def _from_file(reference: str, engine: str | None, kwargs: dict[str, Any]) -> Env:
     found = named_object(reference)
-    arguments = kwargs | ({"engine": engine} if engine else {})
-    if _is_factory(found):
-        built = _from_function(reference, found, arguments)
-    elif arguments:
-        raise InputError(f"{reference} is not a function, so it takes no {', '.join(arguments)}.")
+    if _is_factory(found) and engine and "engine" in inspect.signature(found).parameters:
+        built = _from_function(reference, found, kwargs | {"engine": engine})
+    elif _is_factory(found):
+        built = _on_engine(_from_function(reference, found, kwargs), engine)
+    elif kwargs:
+        raise InputError(f"{reference} is not a function, so it takes no {', '.join(kwargs)}.")
     else:
-        built = _from_object(found)
+        built = _on_engine(_from_object(found), engine)
     built = copy.copy(built)  # It may be the user's own.
     built.task = Task.of(reference, kwargs, built.task.wrappers if built.task else ())
     return built
+
+
+def _on_engine(env: Any, engine: str | None) -> Env:
+    if engine and not hasattr(env, "with_engine"):
+        raise InputError(f"{option('engine')} goes with a task's name, or with a MujocoTask.")
+    moved: Env = env.with_engine(engine) if engine else env
+    return moved
 
 
 def _from_function(name: str, function: Callable[..., Any], kwargs: dict[str, Any]) -> Env:
