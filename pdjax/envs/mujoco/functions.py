@@ -41,14 +41,14 @@ _DEFAULTS: dict[str, Callable[..., Any]] = {
     "command": lambda key: None,
     "reset": _nudged,
     "control": lambda data, action: action,
-    "observe": lambda data: jnp.concatenate([data.qpos, data.qvel, *_flat_leaves(data.command)]),
+    "observe": lambda data: jnp.hstack([data.qpos, data.qvel]),
     "reward": lambda data: 0.0,
     "terminate": lambda data: False,
 }
 
 
-def _flat_leaves(tree: Any) -> list[Array]:
-    return [jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(tree)]
+def _state_and_command(data: Data) -> Array:
+    return jnp.hstack([data.qpos, data.qvel, *map(jnp.ravel, jax.tree.leaves(data.command))])
 
 
 @dataclasses.dataclass
@@ -65,13 +65,15 @@ class Functions:
 
     def __init__(self, layout: Layout, action_space: ActionSpace, given: Mapping[str, Any]) -> None:
         self._layout, self._action_space = layout, action_space
-        self._given = _DEFAULTS | {name: x for name, x in given.items() if x is not None}
+        defaults = _DEFAULTS | ({"observe": _state_and_command} if given["command"] else {})
+        self._given = defaults | {name: x for name, x in given.items() if x is not None}
         for name, function in self._given.items():
             _require_signature(name, function)
 
-    def command(self, key: Array) -> Any:
+    def command(self, now: Moment) -> Any:
         with self._calling("command") as command:
-            return jax.tree.map(_narrowed, command(key), is_leaf=lambda x: isinstance(x, list))
+            drawn = command(_step_key("command", now))
+            return jax.tree.map(_narrowed, drawn, is_leaf=lambda x: isinstance(x, list))
 
     def reset(self, key: Array) -> Fields:
         """The fields that differ from MuJoCo's defaults."""
@@ -132,8 +134,8 @@ class Functions:
         return None if "callback" in program else hashlib.sha256(program.encode()).digest()
 
     def _call(self, name: str, now: Moment, before: Moment, action: Array) -> Any:
-        arguments = {"control": (before, action), "observe": (now,)}
-        arguments |= dict.fromkeys(("command", "reset"), (now["key"],))
+        arguments = {"reset": (now["key"],), "control": (before, action)}
+        arguments |= dict.fromkeys(("command", "observe"), (now,))
         return getattr(self, name)(*arguments.get(name, (now, before)))
 
     def _trace(self, name: str, found: Traced) -> tuple[Any, Any]:
@@ -157,9 +159,10 @@ class Functions:
                 raise InputError("Only reward and terminate have data.previous, one step back.")
             if function == "reset" and name not in now:
                 raise InputError(f"Before an episode, data has only {', '.join(SETTABLE)}.")
-            if name == "key":  # Episodes' own keys are folded with 2**30 and above.
-                key = jax.random.fold_in(now["key"], list(PARAMETERS).index(function))
-                return jax.random.fold_in(key, now["step"])
+            if name == "command" and now[name] is None:
+                raise InputError("The task has no command. Give it command=lambda key: ...")
+            if name == "key":
+                return _step_key(function, now)
             try:
                 return now[name]
             except KeyError:
@@ -190,7 +193,7 @@ class Functions:
         except Exception as error:
             file = getattr(getattr(function, "__code__", None), "co_filename", None)
             own = [x for x in traceback.extract_tb(error.__traceback__) if x.filename == file]
-            place = f" ({file}, line {own[-1].lineno})" if own else ""
+            place = f" ({file}, line {own[-1].lineno})" if own and file != __file__ else ""
             raise InputError(f"The task's {name} failed{place}. {_cause(error)}") from error
 
 
@@ -206,6 +209,12 @@ class _Recording(dict[str, Any]):
         if name in self:
             return super().__getitem__(name)
         return jnp.zeros(self._shapes[name], jnp.float32)
+
+
+def _step_key(function: str, now: Moment) -> Array:
+    """Apart from what `reset` may split off the episode's key, and from the next episode's."""
+    key = jax.random.fold_in(now["key"], 2**29 + list(PARAMETERS).index(function))
+    return jax.random.fold_in(key, now["step"])
 
 
 def _cause(error: Exception) -> str:

@@ -71,6 +71,7 @@ def add_pd_control(model: mujoco.MjModel, kp: ArrayLike, kd: ArrayLike) -> np.nd
     """
     stiffness, damping = _gains("kp", kp, model.nactuator), _gains("kd", kd, model.nactuator)
     changed, joints = np.flatnonzero(stiffness + damping), driven_joints(model)
+    clamps = not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL)
     for index in changed:
         gain, gear = model.actuator_gainprm[index, 0], model.actuator_gear[index, 0]
         bias = model.actuator_biastype[index]
@@ -93,7 +94,7 @@ def add_pd_control(model: mujoco.MjModel, kp: ArrayLike, kd: ArrayLike) -> np.nd
         control = model.actuator_ctrladr[index]
         if is_servo:
             model.actuator_ctrlrange[control] = np.sort(model.actuator_ctrlrange[control] / gear)
-        elif model.actuator_ctrllimited[control]:  # That limited the force, and is now a target.
+        elif model.actuator_ctrllimited[control] and clamps:  # It was the force that this limited.
             forces = np.sort(gain * model.actuator_ctrlrange[control])
             if model.actuator_forcelimited[index]:
                 forces = forces.clip(*model.actuator_forcerange[index])

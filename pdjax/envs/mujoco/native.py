@@ -88,7 +88,6 @@ class NativePhysics:
         given, fields = rows.view(np.float32), out.view(np.float32)
         for name, columns in inputs.items():
             self._view(name)[:count] = given[:, columns]
-        batch.warning[:count] = 0
         if steps:
             batch.step(ids, self._frame_skip)
         else:
@@ -98,9 +97,10 @@ class NativePhysics:
             fields[:, columns] = self._view(name)[:count]
         if missing := self._after_step if steps else self._at_start:
             self._complete(batch, missing, active, fields)
-        # MuJoCo resets a simulation that diverges, and the episode must not go on from there.
-        if (warnings := batch.warning[:count, _DIVERGED]).any():
-            fields[warnings.reshape(count, -1).any(1), width:] = np.nan
+        if np.count_nonzero(batch.warning[:count]):
+            # MuJoCo resets a simulation that diverges, and the episode must not go on from there.
+            fields[batch.warning[:count, _DIVERGED].any((1, 2)), width:] = np.nan
+            batch.warning[:] = 0
 
     def _complete(
         self, batch: Batch, names: frozenset[str], rows: np.ndarray, fields: np.ndarray

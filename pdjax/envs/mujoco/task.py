@@ -30,7 +30,6 @@ from pdjax.errors import InputError, option, require_choice, require_count
 from pdjax.policy.spaces import ActionSpace, Box, Observation, observation_space_like
 
 ENGINES = ("mujoco", "mjx")
-_COMMAND_STREAM = 100  # Folded into an episode's key. `data.key` takes the numbers below.
 
 
 class Physics(Protocol):
@@ -205,11 +204,9 @@ class MujocoTask(Env):
         return _Carried(physics, {x: now[x] for x in self._carries}) if self._carries else physics
 
     def _commands(self, keys: Array, steps: Array) -> Any:
-        def draw(key: Array, step: Array) -> Any:
-            key = jax.random.fold_in(key, _COMMAND_STREAM)
-            return self._functions.command(jax.random.fold_in(key, step))
-
-        return jax.vmap(draw)(keys, steps) if "command" in self._carries else None
+        if "command" not in self._carries:
+            return None
+        return jax.vmap(self._functions.command)({"key": keys, "step": steps})
 
     def _next_commands(self, now: Moment) -> Any:
         if self.command_steps is None:
