@@ -15,6 +15,8 @@ from pdjax.envs.adapters.host import HostEnv
 from pdjax.envs.base import Env
 from pdjax.envs.host.copy_pool import CopyPool, Factory
 from pdjax.envs.host.envpools import GivenEnvpool, NamedEnvpool, is_envpool
+from pdjax.envs.host.stable_baselines import FromStableBaselines, is_vec_env
+from pdjax.envs.host.vector_pool import VectorPool, is_vector
 from pdjax.envs.mujoco.gymnasium_rules import rules_for
 from pdjax.envs.small_tasks import small_task
 from pdjax.envs.stock import Origin
@@ -204,7 +206,7 @@ def _is_factory(source: Any) -> bool:
 
 
 def _is_single(env: Any) -> bool:
-    return isinstance(env, gym.Env) and not is_envpool(env)
+    return isinstance(env, gym.Env) and not is_vector(env)
 
 
 def _from_factory(factory: Callable[[], Any], filming: Factory | None = None) -> Env:
@@ -223,6 +225,10 @@ def _from_object(env: Any) -> Env:
         return _from_factory(env)
     if is_envpool(env):
         return HostEnv(GivenEnvpool(env))
+    if is_vec_env(env):
+        return HostEnv(VectorPool(FromStableBaselines(env)))
+    if is_vector(env):
+        return HostEnv(VectorPool(env))
     if isinstance(env, gym.Env):
         return HostEnv(CopyPool(env))
     first, *params = env if isinstance(env, tuple) and len(env) == 2 else (env,)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pdjax.core.rollout import Actor, Episodes, evaluated_actor, rows, run_episodes
@@ -61,8 +62,10 @@ def play_one(
     actor = Actor(act, [each.initial_memory for each in actors])
     if env.width != env.episode_batch or env.width == 1:
         return _as_arrays(env, run_episodes(action_key, actor, env, starts, wanted))
-    # The rows of a vector environment may differ, so they take the episodes in rotation.
-    places = (block.first + jnp.arange(env.width)) % env.width
+    # The rows of a vector environment may differ, as terrains do, so they take the episodes in
+    # rotation, and in an order that makes the first hundred a fair sample.
+    rotation = jnp.asarray(np.random.default_rng(0).permutation(env.width))
+    places = jnp.roll(rotation, -block.first)
     order = jnp.argsort(places)
     played = run_episodes(action_key, actor, env, starts[order], wanted[order])
     return Episodes(*(x[places] for x in played))

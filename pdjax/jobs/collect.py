@@ -55,8 +55,9 @@ def collect(
             f"A dataset of {env} holds at most {most:,} steps. Lower {option('samples')}."
         )
     # Few enough that finishing their last episodes does not take longer than the rest.
-    most_envs = env.width or _MOST_ENVS
-    count = int(np.clip(samples // env.max_episode_steps, 1, most_envs))
+    most_envs = min(env.width or _MOST_ENVS, _MOST_ENVS)
+    fewest_envs = most_envs if env.width and not env.skips_inactive else 1
+    count = int(np.clip(samples // env.max_episode_steps, fewest_envs, most_envs))
     with contextlib.closing(env.exact) as exact:
         if check_teacher:
             check_record(exact, players[0], seed)
@@ -83,17 +84,19 @@ def collect(
 
 
 def _play(env: Env, policy: Policy, noise: float, count: int, steps: int, seed: int) -> Trajectory:
-    """Until every episode that started in the first `steps` steps has ended."""
+    """Until every episode that started in the first `steps` steps, resets apart, has ended."""
     key, compiler = stream_key(seed, Stream.TRAINING), Compiler()
     starts = episode_keys(stream_key(seed, Stream.INIT), jax.numpy.arange(count))
     state = RolloutState.before_start(env, starts, policy_actor(policy, count).initial_memory)
     chunks: list[Trajectory] = []
-    finished = np.zeros(count, bool)
+    finished, wanted = np.zeros(count, bool), count * steps
     while not finished.all():
         first = len(chunks) * _CHUNK_STEPS
         state, chunk = compiler.call(_chunk, env, policy, np.float32(noise), key, first, state)
         chunks.append(jax.device_get(chunk))
-        finished |= np.asarray(chunks[-1].step.done)[max(steps - 1 - first, 0) :].any(0)
+        taken = np.cumsum(np.sum(~chunks[-1].step.resetting, axis=1))
+        finished |= np.asarray(chunks[-1].step.done)[np.searchsorted(taken, wanted) :].any(0)
+        wanted -= int(taken[-1])
     env.release(state.env)
     joined: Trajectory = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
     return joined

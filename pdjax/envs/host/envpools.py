@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -161,7 +162,9 @@ def _described(env: Any, name: str) -> Description:
     if env.config["max_num_players"] > 1:
         raise InputError(f"{name} has several players, and pdjax can play only one.")
     limit, step = env.config["max_episode_steps"], env.config.get("ctrl_dt")
-    spaces = env.observation_space, env.action_space
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*precision lowered")
+        spaces = env.observation_space, env.action_space
     return Description(name, *spaces, limit if limit < _NO_LIMIT else None, step and 1 / step)
 
 

@@ -31,17 +31,22 @@ def numeric_settings(settings: Mapping[str, Any]) -> dict[str, list[float]]:
     }
 
 
+def constructor_settings(layers: list[Any]) -> dict[str, Any]:
+    """Classes usually keep their arguments under the same names."""
+    return {
+        f"{type(layer).__name__}.{name}": vars(layer).get(name, vars(layer).get(f"_{name}"))
+        for layer in layers
+        for name in inspect.signature(type(layer).__init__).parameters
+    }
+
+
 def _numbers(simulator: Simulator) -> dict[str, list[float]]:
     steps = [
         float(np.mean(leaf))
         for step in simulator.probe(steps=_PROBED_STEPS)
         for leaf in jax.tree.leaves(step)
     ]
-    settings = {  # Classes usually keep their arguments under the same names.
-        f"{type(layer).__name__}.{name}": vars(layer).get(name, vars(layer).get(f"_{name}"))
-        for layer in simulator.layers
-        for name in inspect.signature(type(layer).__init__).parameters
-    }
+    settings = constructor_settings(simulator.layers)
     settings |= {  # Gymnasium's transforms keep their function under this name.
         f"{type(layer).__name__}.func": _closed_over(vars(layer)["func"])
         for layer in simulator.layers

@@ -7,12 +7,19 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import vector
 
 from pdjax.envs.host.snapshots import Snapshot, frozen
 
 GymEnv = gym.Env[Any, Any]
 PROBE_STEPS = 200
 _FITTED_FROM = 100  # Samples in a normaliser's statistics.
+_NORMALISERS = (
+    gym.wrappers.NormalizeObservation,
+    gym.wrappers.NormalizeReward,
+    vector.NormalizeObservation,
+    vector.NormalizeReward,
+)
 _BOOKKEEPING = ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering")
 
 
@@ -22,13 +29,14 @@ class ProbeStep(NamedTuple):
     done: bool
 
 
-def layers_of(env: GymEnv) -> list[GymEnv]:
+def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the task itself."""
-    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+    is_wrapper = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
+    return [env, *layers_of(env.env)] if is_wrapper else [env]
 
 
 def name_of(env: Any) -> str:
-    return str(env.spec.id) if env.spec else type(env.unwrapped).__name__
+    return getattr(env.spec, "id", None) or type(env.unwrapped).__name__
 
 
 def time_limit(env: GymEnv) -> int | None:
@@ -36,27 +44,44 @@ def time_limit(env: GymEnv) -> int | None:
     return min((x._max_episode_steps for x in limits), default=None)
 
 
-class Simulator:
-    """Gymnasium's normalisers keep the statistics that they came with, if they have any.
+class Normalisers:
+    """Gymnasium's and Stable-Baselines3's keep the statistics that they came with, if any."""
 
-    Other statistics drift as in the user's own loop. Once `find_drift` has seen them do so, an
-    episode that is played again starts from the statistics that it first started from.
+    def __init__(self, layers: list[Any]) -> None:
+        self._switches = [(x, name) for x in layers if (name := _switch_if_fitted(x))]
+
+    def frozen(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        learning = [switch for switch in self._switches if getattr(*switch)]
+        try:
+            for wrapper, name in learning:
+                setattr(wrapper, name, False)
+            return method(*args, **kwargs)
+        finally:
+            for wrapper, name in learning:
+                setattr(wrapper, name, True)
+
+
+class Simulator:
+    """But for those of `Normalisers`, statistics drift as in the user's own loop.
+
+    Once `find_drift` has seen them do so, an episode that is played again starts from the
+    statistics that it first started from.
     """
 
     def __init__(self, env: GymEnv) -> None:
         self.env = env
         self.layers = [x for x in layers_of(env) if type(x).__module__ not in _BOOKKEEPING]
-        self._fitted: list[Any] = list(filter(_is_fitted, self.layers))
+        self._normalisers = Normalisers(self.layers)
         self._histories: list[_History] = []
         self._first_probe: tuple[list[Snapshot], list[Any]] | None = None
 
     def reset(self, seed: int, is_measured: bool = False) -> Any:
         for history in self._histories:
             history.begin(seed, is_measured)
-        return self._unlearning(self.env.reset, seed=seed)[0]
+        return self._normalisers.frozen(self.env.reset, seed=seed)[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
-        obs, reward, terminated, truncated, _ = self._unlearning(self.env.step, action)
+        obs, reward, terminated, truncated, _ = self._normalisers.frozen(self.env.step, action)
         reward = 0.0 if reward is None else np.asarray(reward).item()
         return obs, reward, bool(terminated), bool(truncated)
 
@@ -114,16 +139,6 @@ class Simulator:
             history.resume()
         self._histories, self._first_probe = [], None
 
-    def _unlearning(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        learning = [x for x in self._fitted if x.update_running_mean]
-        try:
-            for wrapper in learning:
-                wrapper.update_running_mean = False
-            return method(*args, **kwargs)
-        finally:
-            for wrapper in learning:
-                wrapper.update_running_mean = True
-
 
 class _History:
     """A wrapper's statistics at the start of each measured episode, by its seed."""
@@ -154,8 +169,13 @@ class _History:
             self._starts.clear()
 
 
-def _is_fitted(layer: GymEnv) -> bool:
-    if isinstance(layer, gym.wrappers.NormalizeObservation):
-        return bool(layer.obs_rms.count >= _FITTED_FROM)
-    is_normaliser = isinstance(layer, gym.wrappers.NormalizeReward)
-    return is_normaliser and bool(vars(layer)["return_rms"].count >= _FITTED_FROM)
+def _switch_if_fitted(layer: Any) -> str | None:
+    """The attribute that says whether a normaliser goes on learning."""
+    if isinstance(layer, _NORMALISERS):
+        switch = "update_running_mean"
+    elif hasattr(layer, "normalize_obs") and "training" in vars(layer):  # VecNormalize.
+        switch = "training"
+    else:
+        return None
+    statistics = [vars(layer).get(name) for name in ("obs_rms", "return_rms", "ret_rms")]
+    return switch if any(getattr(x, "count", 0) >= _FITTED_FROM for x in statistics) else None
