@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
-from pdjax.envs.adapters import gymnasium_stock, gymnasium_tasks
+from pdjax.envs.adapters import gymnasium_spaces, gymnasium_stock, gymnasium_tasks
 from pdjax.envs.base import FALLBACK_EPISODE_STEPS, Env, EnvState, Outcome
 from pdjax.envs.callbacks import Guard, call_host
 from pdjax.envs.host.copy_pool import CopyPool, Factory
@@ -43,8 +43,8 @@ class HostEnv(Env):
         self._number, self._refusal = np.int32(pool.number), pool.refusal
         vars(self).update({name: getattr(pool, name) for name in _OF_THE_POOL})
         self.name, observations, actions, limit, fps, self.wrappers = pool.description
-        self.observation_space = gymnasium_tasks.observation_space(observations)
-        self.action_space = gymnasium_tasks.action_space(actions)
+        self.observation_space = gymnasium_spaces.observation_space(observations)
+        self.action_space = gymnasium_spaces.action_space(actions)
         shapes, structure = jax.tree.flatten(_row_shapes(observations))
         self._rows, self._action_dtype = (tuple(shapes), structure), actions.dtype
         self.frames_per_second = fps or self.frames_per_second

@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from pdjax.envs.adapters import gymnasium_tasks
+from pdjax.envs.adapters import gymnasium_spaces, gymnasium_tasks
 from pdjax.envs.adapters.host import HostEnv
 from pdjax.envs.base import Env
 from pdjax.envs.host.identity import numeric_settings
@@ -32,7 +32,7 @@ class GymnasiumMujocoTask(MujocoTask):
             engine=engine,
             name=spec.id,
         )
-        self.observation_space = gymnasium_tasks.observation_space(reference.observation_space)
+        self.observation_space = gymnasium_spaces.observation_space(reference.observation_space)
 
     @property
     def exact(self) -> Env:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from pdjax.envs.adapters import gymnasium_tasks
+from pdjax.envs.adapters import gymnasium_spaces
 from pdjax.envs.base import Env, EnvState, Outcome
 from pdjax.envs.masks import in_any_run, select
 from pdjax.envs.mujoco.camera import Camera
@@ -268,7 +268,7 @@ class MujocoTask(Env):
 
 def _action_space(model: mujoco.MjModel, given: Any, is_ctrl: bool) -> ActionSpace:
     if isinstance(given, gym.Space):
-        return gymnasium_tasks.action_space(given)
+        return gymnasium_spaces.action_space(given)
     if given is not None:
         raise InputError("action_space must be a Gymnasium space, such as Box(-1, 1, (6,)).")
     if not model.nu:

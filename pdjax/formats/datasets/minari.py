@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from pdjax.core.dataset import Dataset
-from pdjax.envs.adapters import gymnasium_tasks
+from pdjax.envs.adapters import gymnasium_spaces
 from pdjax.errors import InputError, missing_extra
 from pdjax.formats.datasets.specs import task_of
 from pdjax.formats.files import read_input
@@ -78,8 +78,8 @@ def _find(minari: Any, source: str) -> Any:
 
 
 def convert(source: Any, max_bytes: int) -> Dataset:
-    seen = gymnasium_tasks.observation_space(source.observation_space)
-    done = gymnasium_tasks.action_space(source.action_space)
+    seen = gymnasium_spaces.observation_space(source.observation_space)
+    done = gymnasium_spaces.action_space(source.action_space)
     if (size := 4 * source.total_steps * (2 * seen.size + done.size + 2)) > max_bytes:
         raise InputError(f"The dataset needs {size:,} bytes, over the limit of {max_bytes:,}.")
     if not source.total_steps:
