@@ -21,6 +21,7 @@ from .envs.team_env import TeamEnv as TeamEnv
 from .errors import (
     InputError as InputError,
     Interrupted as Interrupted,
+    TeacherError as TeacherError,
     TrainingError as TrainingError,
 )
 from .formats.datasets.files import load_dataset as load_dataset, save_dataset as save_dataset
@@ -35,7 +36,7 @@ from .jobs.demo import (
 from .jobs.distill import distill as distill
 from .jobs.evaluate import compare as compare, evaluate as evaluate
 from .jobs.export import export as export
-from .jobs.functions import from_function as from_function
+from .jobs.functions import from_function as from_function, from_python as from_python
 from .jobs.multi_agent.meta_learning import meta_learn as meta_learn
 from .jobs.multi_agent.opponents import (
     OpponentResult as OpponentResult,

@@ -20,6 +20,10 @@ class InputError(ValueError):
     """A file, task or option cannot be used. The message names the cause and the fix."""
 
 
+class TeacherError(InputError):
+    """A Python teacher raised an exception, which is the cause, or gave an unusable answer."""
+
+
 class TrainingError(RuntimeError):
     """Training failed before it had a usable policy."""
 

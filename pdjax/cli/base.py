@@ -12,7 +12,6 @@ from pdjax.errors import InputError, require_choice
 
 if TYPE_CHECKING:
     from pdjax.envs.base import Env
-    from pdjax.policy.policy import Policy
 
 
 DEMO, DEMO_TEAM = "demo", "demo-team"
@@ -113,18 +112,18 @@ class PolicyCommand(Command):
         policies = [self._load(source) for source in sources]
         return policies, self._env_for(policies)
 
-    def _policies(self, sources: Sequence[str], outputs: Sequence[Path | None]) -> list["Policy"]:
-        from pdjax.jobs.pairing import as_policies
+    def _policies(self, sources: Sequence[str], outputs: Sequence[Path | None]) -> list[Any]:
+        from pdjax.jobs.pairing import as_players
 
         check_targets(outputs, sources)
-        return [as_policies([self._load(source)])[0] for source in sources]
+        return [as_players([self._load(source)])[0] for source in sources]
 
     def _env_options(self) -> dict[str, Any]:
         return {"engine": self.engine} | json_object("--env-kwargs", self.env_kwargs, '{"g": 9.8}')
 
     def _env_for(self, policies: Sequence[Any]) -> "Env":
         from pdjax.jobs.multi_agent.pairing import team_env
-        from pdjax.jobs.pairing import as_policies, env_for
+        from pdjax.jobs.pairing import as_players, env_for
 
         options = self._env_options()
         if policies and isinstance(policies[0], pdjax.Team):
@@ -134,9 +133,14 @@ class PolicyCommand(Command):
                 raise InputError("--agent chooses from a team, but none of the files holds one.")
             team = self._teams[0]
             return pdjax.seat(team, self.agent, team_env(team, self.env, **options))
-        return env_for(policies and as_policies(policies), self.env, **options)
+        return env_for(policies and as_players(policies), self.env, **options)
 
     def _load(self, source: str) -> Any:
+        from pdjax.jobs.pairing import as_players
+        from pdjax.user_code import names_code
+
+        if names_code(source):
+            return as_players(source)[0]
         normalizer: Any = False if self.normalizer == "none" else self.normalizer
         options: dict[str, Any] = {"frame_stack": self.frame_stack, "bounding": self.bounding}
         demos = {DEMO: pdjax.demo_teacher, DEMO_TEAM: pdjax.demo_team}
@@ -170,7 +174,7 @@ class TrainingCommand(LongCommand, PolicyCommand):
     episodes: int = 100
     """How many fresh episodes the reported figures come from."""
 
-    def _start(self, sources: Sequence[str]) -> list["Policy"]:
+    def _start(self, sources: Sequence[str]) -> list[Any]:
         check_outputs(self.out, self.plot, sources)
         return self._policies(sources, ())
 

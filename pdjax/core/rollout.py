@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pdjax.core.python.policy import only_for, python_policies
 from pdjax.core.sensors import empty_delay_line, sense
 from pdjax.core.sharding import shard_rows
 from pdjax.envs.base import Env, EnvState, Step
@@ -15,6 +16,7 @@ from pdjax.envs.callbacks import guarding, is_tracing
 from pdjax.envs.masks import in_any_run, only, select
 from pdjax.envs.registry import make_env
 from pdjax.envs.team_env import TeamEnv
+from pdjax.policy.heads import Prediction
 from pdjax.policy.networks import FeedForward, Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.recurrent import Recurrent
@@ -34,6 +36,13 @@ class Actor(NamedTuple):
 class PolicyInput(NamedTuple):
     obs: Observation
     memory: Memory
+
+
+class ActiveRows(NamedTuple):
+    """What an `evaluated_actor` is given in place of observations."""
+
+    obs: Observation
+    active: Array  # Whether each episode is still running.
 
 
 class RolloutState(NamedTuple):
@@ -113,31 +122,39 @@ def policy_actor(policy: Policy | Team, count: int, deterministic: bool = True) 
         return team_actor({k: policy_actor(x, count, deterministic) for k, x in policy.items()})
 
     def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, PolicyInput]:
-        obs, delay_line = sense(key, policy, obs, memories[0])
-        action, memory = policy.step(obs, memories[1], key=None if deterministic else key)
-        return action, (delay_line, memory), PolicyInput(obs, memories[1])
+        return _act(policy, key, obs, memories, deterministic)[:3]
 
     return Actor(act, (empty_delay_line(policy, count), policy.initial_memory((count,))))
 
 
 def evaluated_actor(policy: Policy | Team, count: int, deterministic: bool = True) -> Actor:
-    """As `run_episodes` takes it: the extras say which actions were clipped."""
+    """As `run_episodes` takes it. The extras say which actions were clipped."""
     actor = policy_actor(policy, count, deterministic)
 
-    def act(key: Array, obs: Observation, memory: Memory) -> tuple[Any, Memory, Array]:
-        action, memory, given = actor.act(key, obs, memory)
-        return action, memory, _clipped(policy, given, count)
+    def act(key: Array, rows: ActiveRows, memory: Memory) -> tuple[Any, Memory, Array]:
+        if isinstance(policy, Team):
+            return *actor.act(key, rows.obs, memory)[:2], jnp.zeros(count, bool)
+        asked = only_for(policy, rows.active, is_evaluated=True)
+        action, memory, _, prediction = _act(asked, key, rows.obs, memory, deterministic)
+        return action, memory, _clipped(policy, prediction, count)
 
     return Actor(act, actor.initial_memory)
 
 
-def _clipped(policy: Policy | Team, given: PolicyInput, count: int) -> Array:
-    """A built-in network clips wherever it runs, and a function or an ONNX graph only here."""
-    if isinstance(policy, Team) or isinstance(policy.network, FeedForward | Recurrent):
+def _act(
+    policy: Policy, key: Array, obs: Observation, memories: Memory, deterministic: bool
+) -> tuple[Array, Memory, PolicyInput, Prediction]:
+    obs, delay_line = sense(key, policy, obs, memories[0])
+    prediction, memory = policy.forward(obs, memories[1])
+    action = prediction.action if deterministic else policy.head.sample(key, prediction)
+    return action, (delay_line, memory), PolicyInput(obs, memories[1]), prediction
+
+
+def _clipped(policy: Policy, prediction: Prediction, count: int) -> Array:
+    """A built-in network clips wherever it runs, and a function or a graph only here."""
+    space = policy.action_space
+    if isinstance(policy.network, FeedForward | Recurrent) or not isinstance(space, Box):
         return jnp.zeros(count, bool)
-    if not isinstance(space := policy.action_space, Box):
-        return jnp.zeros(count, bool)
-    prediction, _ = policy.forward(*given)  # XLA computes it once for both uses.
     moved = policy.head.unclipped(prediction.location) - space.flatten(prediction.action)
     return (jnp.abs(moved) > _ROUNDING * space.center_and_radius[1][None]).any(-1)
 
@@ -176,9 +193,10 @@ def rollout(
     If it has fewer simulators than that, they take the steps of each environment in turn.
     """
     env = env if isinstance(env, Env) else make_env(env)
-    if is_tracing() or not env.on_the_host:
+    hosts = [env] * env.on_the_host + python_policies(policy)
+    if is_tracing() or not hosts:
         return _rollout(key, policy, env, steps, num_envs, deterministic)
-    with guarding([env]):
+    with guarding(hosts):
         trajectory: Trajectory = _compiled_rollout(key, policy, env, steps, num_envs, deterministic)
         return jax.block_until_ready(trajectory)
 
@@ -241,7 +259,8 @@ def _to_their_ends(
         state = shard_rows(state)
         active = ~state.ended
         step_key = jax.random.fold_in(key, time)
-        action, memory, clipped = actor.act(step_key, state.env.obs, state.memory)
+        given = ActiveRows(state.env.obs, active)
+        action, memory, clipped = actor.act(step_key, given, state.memory)
         env_state, step = env.advance(state.env, action, active)
         totals = Episodes(
             jax.tree.map(jnp.add, totals.returns, only(active, step.reward)),

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from pdjax.core.python.policy import only_for, python_policies
+from pdjax.envs.callbacks import Guard
 from pdjax.envs.masks import select
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import Memory
@@ -29,6 +31,17 @@ class Teacher(struct.PyTreeNode, abc.ABC):
     def initial_memory(self, count: int) -> Memory:
         return ()
 
+    @property
+    def has_memory(self) -> bool:
+        return bool(jax.tree.leaves(self.initial_memory(2)))
+
+    def only_for(self, rows: Array) -> "Teacher":
+        """Say which rows of its next batch matter. The labels of others are then undefined."""
+        return self
+
+    def guard_with(self, guard: Guard | None) -> None:
+        """Have its host code run under this guard."""
+
     @abc.abstractmethod
     def label(self, key: Array, obs: Observation, memory: Memory) -> tuple[Prediction, Memory]:
         """`obs` is a batch as the environment gave it, with its own structure and dtypes."""
@@ -46,6 +59,17 @@ class PolicyTeacher(Teacher):
     def heads(self) -> tuple[Head, ...]:
         return tuple(policy.head for policy in self.policies)
 
+    @property
+    def on_the_host(self) -> bool:  # type: ignore[override]
+        return bool(python_policies(self.policies))
+
+    def only_for(self, rows: Array) -> Teacher:
+        return PolicyTeacher(tuple(only_for(policy, rows) for policy in self.policies))
+
+    def guard_with(self, guard: Guard | None) -> None:
+        for policy in python_policies(self.policies):
+            policy.guard_with(guard)
+
     def initial_memory(self, count: int) -> Memory:
         own = tuple(policy.initial_memory((count,)) for policy in self.policies)
         return (*own, jnp.full(1, -1, jnp.int32)) if count == 1 < len(own) else own
@@ -53,12 +77,15 @@ class PolicyTeacher(Teacher):
     def label(self, key: Array, obs: Observation, memory: Memory) -> tuple[Prediction, Memory]:
         count = len(self.policies)
         memory, drawn = memory[:count], memory[count:]
-        answers = [x.forward(obs, own) for x, own in zip(self.policies, memory, strict=True)]
-        labels, *others = (as_label(self.heads[0], prediction) for prediction, _ in answers)
         drawn = [
             jnp.where(x < 0, jax.random.randint(key, (1,), 0, count, x.dtype), x) for x in drawn
         ]
-        owners = drawn[0] if drawn else jnp.arange(len(labels.action)) % count
+        owners = drawn[0] if drawn else jnp.arange(len(jax.tree.leaves(obs)[0])) % count
+        answers = [
+            only_for(policy, owners == index).forward(obs, own)
+            for index, (policy, own) in enumerate(zip(self.policies, memory, strict=True))
+        ]
+        labels, *others = (as_label(self.heads[0], prediction) for prediction, _ in answers)
         for index, other in enumerate(others, 1):
             labels = select(owners == index, other, labels)
         return labels, (*(own for _, own in answers), *drawn)

@@ -23,6 +23,7 @@ class LabelledStep(NamedTuple):
     given: PolicyInput
     label: Prediction
     students_action: Array
+    asked: Array  # Whether there is a label.
 
 
 def teacher_for(source: TeacherLike, config: Config) -> Teacher:
@@ -30,6 +31,10 @@ def teacher_for(source: TeacherLike, config: Config) -> Teacher:
     if 1 < config.num_envs < (count := len(teacher.heads)):
         raise InputError(
             f"Each teacher needs an environment: set {option('num_envs')} to {count} or more."
+        )
+    if getattr(config, "label_share", 1) < 1 and teacher.has_memory:
+        raise InputError(
+            f"A teacher with memory must see every step. Leave {option('label_share')} out."
         )
     return teacher
 
@@ -72,27 +77,20 @@ def collecting_actor(
         )
         return space.clip(flat + shift)
 
-    def chosen(key: Array, label: Array, own: Array) -> Array:
-        if config.actor == "teacher":
-            return label
-        if config.actor == "dart":
-            return perturbed(key, label)
-        teachers_turn = jnp.full(config.num_envs, round == 0)
+    def teachers_turn(key: Array) -> Array:
         if config.actor == "dagger":
-            teachers_turn = (
-                jax.random.uniform(key, teachers_turn.shape) < config.dagger_decay**round
-            )
-        action: Array = select(teachers_turn, label, own)
-        return action
+            return jax.random.uniform(key, (config.num_envs,)) < config.dagger_decay**round
+        return jnp.full(config.num_envs, config.actor != "student" or round == 0)
 
     def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, LabelledStep]:
         choice_key, own_key = jax.random.split(key)
-        label, theirs = teacher.label(jax.random.fold_in(key, 2), obs, memories[0])
+        turn, asked = teachers_turn(choice_key), jnp.ones(config.num_envs, bool)
+        if config.label_share < 1:
+            lots = jax.random.uniform(jax.random.fold_in(key, 3), turn.shape)
+            asked = turn | (lots < config.label_share)
+        label, theirs = teacher.only_for(asked).label(jax.random.fold_in(key, 2), obs, memories[0])
         own, memory, given = follower.act(own_key, obs, memories[1])
-        return (
-            chosen(choice_key, label.action, own),
-            (theirs, memory),
-            LabelledStep(given, label, own),
-        )
+        action = perturbed(choice_key, label.action) if config.actor == "dart" else label.action
+        return select(turn, action, own), (theirs, memory), LabelledStep(given, label, own, asked)
 
     return Actor(act, (teacher.initial_memory(config.num_envs), follower.initial_memory))

@@ -49,6 +49,9 @@ class SupervisedConfig(Config):
 
     actor: str = static("student")  # Who acts after round 0, which is always the teacher's.
     dagger_decay: float = 0.8  # "dagger": the teacher takes a step with chance decay ** round.
+    label_share: float = static(
+        1.0
+    )  # Of the steps that the student takes, those that are labelled.
 
     learning_rate: float = 2e-2
     weight_decay: float = 0.0  # Each update shrinks the weights by this share of its rate.
@@ -120,6 +123,11 @@ class SupervisedConfig(Config):
         require_between("weight_decay", self.weight_decay, most=1)
         require_choice("actor", self.actor, ACTORS)
         require_positive("dagger_decay", self.dagger_decay, most=1)
+        require_positive("label_share", self.label_share, most=1)
+        if self.label_share < 1 and self.memory is not None:
+            raise InputError(
+                f"A student with memory learns from every step. Leave {option('label_share')} out."
+            )
         if self.temperature is not None:
             require_positive("temperature", self.temperature)
         require_count("updates_per_round", self.updates_per_round, most=65_536)

@@ -118,7 +118,7 @@ class DistillationRound:
         rollout, played = unroll(key, actor, env, state.rollout, config.steps_per_round)
         labelled, faulty = rows((played.extras, played.step.faulty))
         obs, label = labelled.given.obs, labelled.label
-        valid = ~faulty & finite_rows((labelled.given, label.action))
+        valid = labelled.asked & ~faulty & finite_rows((labelled.given, label.action))
         valid &= ~jnp.isnan(label.location).reshape(len(valid), -1).any(-1)
         if config.actor == "dart":  # These states are still unseen, so the errors are honest.
             noise = actors.dart_noise(self._space, labelled.students_action, label.action, valid)
@@ -133,8 +133,9 @@ class DistillationRound:
             state = state._replace(policy=policy, inputs=inputs)
         done = played.step.done
         stored = self.student(state).to_store(_row(played.extras), done, valid.reshape(done.shape))
-        faults = (~valid).sum() - played.step.resetting.sum()
-        return state._replace(rollout=rollout, store=state.store.add(*stored)), faults
+        # A round without one sound label is wholly faulty, however few were asked for.
+        faults = ~valid & ~rows(played.step.resetting) & (labelled.asked | ~valid.any())
+        return state._replace(rollout=rollout, store=state.store.add(*stored)), faults.sum()
 
 
 def _row(step: actors.LabelledStep) -> Row:

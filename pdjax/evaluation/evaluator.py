@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pdjax.core.python.policy import python_policies
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
@@ -58,7 +59,8 @@ class Evaluator:
         if self.together:
             return MOST_EPISODES
         env = self.env
-        if env.skips_inactive or (env.width or MOST_EPISODES) < FEWEST_EPISODES:
+        is_narrow = (env.width or MOST_EPISODES) < FEWEST_EPISODES
+        if env.skips_inactive or is_narrow or python_policies(self.teachers):
             return FEWEST_EPISODES
         return min(env.episode_batch, MOST_EPISODES)
 

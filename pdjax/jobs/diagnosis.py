@@ -71,7 +71,8 @@ def diagnosed(
     student = result.policy
     fresh = _Errors(*(fresh_error(student, own_states) for own_states in (False, True)))
     seen = error(_stored_error, student, result.state.store, key)
-    sees_less = student.seen_space != env.observation_space or not student.sensors.perfect
+    enough = env.observation_space, *{each.seen_space for each in teachers if len(teachers) == 1}
+    sees_less = student.seen_space not in enough or not student.sensors.perfect
     lacks_inputs = sees_less or any(each.has_memory for each in teachers)
     found = _cause(student, config, fresh, seen, lacks_inputs, larger_error)
     if len(teachers) > 1:
@@ -166,7 +167,8 @@ def _fresh_error(
     actor = collecting_actor(teacher, student, config, students_turn, no_dart_noise(space))
     played = _fresh_play(key, actor, env, count)
     lesson = played.extras
-    return _error(space, *rows((lesson.students_action, lesson.label.action, ~played.step.faulty)))
+    valid = lesson.asked & ~played.step.faulty
+    return _error(space, *rows((lesson.students_action, lesson.label.action, valid)))
 
 
 @jax.jit

@@ -1,12 +1,14 @@
 """Turning what the user passed into policies and an environment that fit each other."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from pdjax.core.dataset import Dataset
+from pdjax.core.python.policy import PythonPolicy
+from pdjax.core.python.wrap import built_teacher, from_python, is_python_teacher
 from pdjax.envs.base import Env
 from pdjax.envs.registry import LIBRARIES, make_env
 from pdjax.envs.team_env import TeamEnv
@@ -19,9 +21,22 @@ from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import ActionSpace, Box, Group, Image, Space
 from pdjax.policy.task import TIME_FEATURE, Task
-from pdjax.user_code import names_code
+from pdjax.user_code import named_object, names_code
 
-PolicyLike = Policy | PathLike
+
+class Model(Protocol):
+    """A live Stable-Baselines3 model."""
+
+    def predict(self, observation: Any) -> Any: ...
+
+
+class Session(Protocol):
+    """Of onnxruntime."""
+
+    def get_inputs(self) -> Any: ...
+
+
+PolicyLike = Policy | PathLike | Callable[..., Any] | Model | Session
 # A further colon would make Gymnasium import a module that a file has named.
 _PLAIN_TASK = re.compile(rf"(({'|'.join(LIBRARIES)}):)?[\w./-]+")
 
@@ -30,20 +45,39 @@ def paired(
     policies: PolicyLike | Sequence[PolicyLike], env: Any = None, /, **options: Any
 ) -> tuple[tuple[Policy, ...], Env]:
     """The policies and their environment. One whose file names no spaces takes the task's."""
-    loaded = as_policies(policies)
-    built = env_for(loaded, env, **options)
-    return tuple(best_reading(_fitted(policy, built), built) for policy in loaded), built
+    players = as_players(policies)
+    built = env_for(players, env, **options)
+    return tuple(_ready(player, built) for player in players), built
 
 
-def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ...]:
+def _ready(player: Any, env: Env) -> Policy:
+    if isinstance(player, PythonPolicy):
+        player.controller.start_job()
+    if not isinstance(player, Policy):
+        return from_python(player, env)
+    return best_reading(_fitted(player, env), env)
+
+
+def as_players(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Any, ...]:
+    """Each is a policy, or a Python teacher that becomes one when it meets its task."""
     listed: Sequence[Any] = policies if isinstance(policies, list | tuple) else [policies]
     if not listed:
         raise InputError("The list of teachers is empty. Pass at least one.")
-    return tuple(map(_one_policy, listed))
+    return tuple(map(_one_player, listed))
 
 
-def _one_policy(source: Any) -> Policy:
-    policy = source if isinstance(source, Policy | MultiTaskPolicy | Mapping) else load(source)
+def as_policies(policies: PolicyLike | Sequence[PolicyLike]) -> tuple[Policy, ...]:
+    """For a call that needs their weights, or has no task to give a Python teacher."""
+    players = as_players(policies)
+    if not all(isinstance(player, Policy) for player in players):
+        raise InputError("This needs a policy or its file, not Python code. Distil that first.")
+    return players
+
+
+def _one_player(source: Any) -> Any:
+    source = built_teacher(named_object(source) if names_code(source) else source)
+    is_ready = isinstance(source, Policy | MultiTaskPolicy | Mapping) or is_python_teacher(source)
+    policy = source if is_ready else load(source)
     if isinstance(policy, MultiTaskPolicy):
         choice = for_interface("for_task", "--task")
         raise InputError(f"{policy} serves several tasks. Choose one with {choice}.")
@@ -63,12 +97,12 @@ def _team_advice() -> str:
     )
 
 
-def env_for(policies: Sequence[Policy], env: Any = None, /, **options: Any) -> Env:
-    """The environment to run `policies` in; by default the task that the first was trained on.
+def env_for(players: Sequence[Any], env: Any = None, /, **options: Any) -> Env:
+    """The environment to run `players` in; by default the task that the first was trained on.
 
     The bare name of that task also brings its arguments and wrappers. `options` go to `make_env`.
     """
-    if not policies:
+    if not (policies := [player for player in players if isinstance(player, Policy)]):
         if env is None:
             raise InputError(f"There is no task. Name one with {option('env')}.")
         return _for_one_agent(make_env(env, **options))

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import optax
 
@@ -22,20 +22,25 @@ from pdjax.core.config import (
     Settings,
     hashable,
 )
+from pdjax.core.python.policy import python_policies
 from pdjax.core.store import Store, row_bytes
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, option, require_count
+from pdjax.policy.policy import Policy
+from pdjax.policy.spaces import Group
 from pdjax.runtime import devices, memory
 from pdjax.runtime.context import Runtime
 from pdjax.runtime.job import Recipe
-from pdjax.runtime.learners import parts_of, state_shapes
+from pdjax.runtime.learners import host_parts, parts_of, state_shapes
 from pdjax.runtime.settings import FREE_TO_CHANGE
 
 WIDE_FROM = 256  # Environments.
 _FEWEST_ROUNDS = 48  # That a given max_samples should last for.
 _STORE_SHARE = 1 / 8  # Of an accelerator's usable memory.
 _FEWER_STEPS = {"steps_per_round": 32, "max_samples": 400_000}
+# Neighbouring steps teach much the same, so it is better to skip labels than steps.
+_FEWER_LABELS = {"label_share": 0.125}
 # An update through time costs about four plain ones.
 _FEWER_UPDATES = {"updates_per_round": 64, "first_stage_rounds": 12, "max_samples": 800_000}
 
@@ -63,7 +68,11 @@ def planned[ConfigT: Config](
     """
     _require_apart(envs)
     given = _given(base, options)
-    planner = _Planner(base, given, _saved(runtime, base, given), envs, narrow or {})
+    teachers = parts_of(recipe_for, Policy) if isinstance(base, SupervisedConfig) else []
+    saved, on_the_host = _saved(runtime, base, given), bool(host_parts((envs, recipe_for)))
+    narrow = {**(narrow or {}), **_for_slow_teachers(base, given, teachers)}
+    inputs = _for_teachers_inputs(base, teachers, envs)
+    planner = _Planner(base, given, saved, envs, narrow, inputs, on_the_host)
     config, asked = planner.config(), given.get("num_envs")
     with runtime.compiler.building():
         recipe_for(_folded(config, envs))()  # Refuses what the algorithm cannot do.
@@ -129,6 +138,32 @@ def narrow_defaults(
     return {name: x for name, x in shorter.items() if name not in _declared(base)}
 
 
+def _for_slow_teachers(
+    base: Config, given: Mapping[str, Any], teachers: Sequence[Policy]
+) -> dict[str, Any]:
+    """Python code that answers one observation at a time costs far more than a step."""
+    if all(teacher.network.batched for teacher in python_policies(teachers)):
+        return {}
+    settings = base.as_dict() | dict(given)
+    skips = settings["actor"] in ("student", "dagger") and not settings["memory"]
+    fewer = _FEWER_LABELS if skips and not any(x.has_memory for x in teachers) else _FEWER_STEPS
+    return {name: x for name, x in fewer.items() if name not in _declared(base)}
+
+
+def _for_teachers_inputs(
+    base: Config, teachers: Sequence[Policy], envs: Sequence[Env]
+) -> dict[str, Any]:
+    """A student reads no part of a dict that its teachers do without. A robot may not have it."""
+    spaces = [teacher.seen_space for teacher in teachers]
+    if len(envs) != 1 or not spaces or "student_obs" in _declared(base):
+        return {}
+    if not all(isinstance(x, Group) for x in (*spaces, envs[0].observation_space)):
+        return {}
+    read = {key for space in spaces for key, _ in cast(Group, space).parts}
+    is_whole = len(read) == len(cast(Group, envs[0].observation_space).parts)
+    return {} if is_whole else {"student_obs": tuple(sorted(read))}
+
+
 def round_bytes(config: Config, envs: Sequence[Env]) -> int:
     """What a round works in beside its state: its samples, the physics and an update's batch."""
     layers = sum(config.hidden) + sum(getattr(config, "critic_hidden", ()))
@@ -174,6 +209,8 @@ class _Planner:
     saved: Mapping[str, Any]  # What was chosen for the checkpoint that is being resumed.
     envs: Sequence[Env]
     narrow: Mapping[str, Any]
+    common: Mapping[str, Any]  # Defaults for either plan.
+    on_the_host: bool  # Whether a task or a teacher is.
 
     def config(self, most_envs: int = MAX_ENVS) -> Any:
         given = dict(self.given)
@@ -191,7 +228,8 @@ class _Planner:
         chosen = {**self.narrow, "plan": "narrow", "num_envs": min(self.base.num_envs, most_envs)}
         if width := self._wide_width(checked, given.get("num_envs"), most_envs):
             chosen = self._wide(self.base.replace(**{k: getattr(checked, k) for k in given}), width)
-        return self.base.with_options(**{**chosen, **self._store(), **self.saved, **given})
+        chosen |= {**self.common, **self._store()}
+        return self.base.with_options(**{**chosen, **self.saved, **given})
 
     def _wide_width(self, config: Config, asked: int | None, most_envs: int) -> int | None:
         """Or None, for the narrow plan."""
@@ -210,7 +248,7 @@ class _Planner:
             return asked or min(usual, most_envs)
         if asked is not None:
             return asked if asked >= WIDE_FROM else None
-        on_device = devices.on_an_accelerator() and not any(x.on_the_host for x in self.envs)
+        on_device = devices.on_an_accelerator() and not self.on_the_host
         # These were chosen for a few environments.
         if not on_device or self.given.keys() & {"steps_per_round", "capacity"}:
             return None

@@ -30,6 +30,7 @@ from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.team import Team
 from pdjax.runtime.compiler import Compiler
+from pdjax.user_code import names_code
 
 Shot = tuple[np.ndarray, float]  # A picture, and the return so far.
 _EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"  # H.264 needs them.
@@ -88,7 +89,9 @@ def _film(
 
 
 def _players(sources: list[Any], env: Any) -> tuple[Sequence[Policy | Team], Env]:
-    loaded = [load(x) if isinstance(x, str | os.PathLike) else x for x in sources]
+    loaded = [
+        load(x) if isinstance(x, str | os.PathLike) and not names_code(x) else x for x in sources
+    ]
     if not isinstance(loaded[0], Mapping):
         return paired(loaded, env)
     pairs = [paired_team(team, env) for team in loaded]

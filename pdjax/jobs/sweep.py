@@ -17,7 +17,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, Interrupted, attach_work, option, require_count
 from pdjax.formats.datasets.files import load_dataset, names_dataset
 from pdjax.jobs.distill import distill_job, distill_results
-from pdjax.jobs.pairing import as_policies, env_for, env_for_dataset
+from pdjax.jobs.pairing import as_players, as_policies, env_for, env_for_dataset
 from pdjax.jobs.planning import round_bytes
 from pdjax.jobs.sources import Sources
 from pdjax.jobs.stages import StagedJob
@@ -163,7 +163,7 @@ def _policy(source: Any) -> Any:
 
 
 def _teacher(source: Any) -> Any:
-    return load_dataset(source) if names_dataset(source) else as_policies(source)
+    return load_dataset(source) if names_dataset(source) else as_players(source)
 
 
 def _without_learner(run: Finished) -> Finished:

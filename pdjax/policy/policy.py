@@ -140,11 +140,15 @@ class Policy:
         JAX arrays give a JAX action. Anything else gives NumPy, which Gymnasium accepts.
         """
         obs = as_arrays(obs, self.observation_space)
-        action, memory = _step(self, obs, memory, key)
+        action, memory = self._step(obs, memory, key)
         given = jax.tree.leaves(obs)
         if isinstance(action, jax.core.Tracer) or any(isinstance(x, Array) for x in given):
             return action, memory
         return np.array(action)[()], memory
+
+    def _step(self, obs: Observation, memory: Memory, key: Any) -> tuple[Array, Memory]:
+        answer: tuple[Array, Memory] = _compiled_step(self, obs, memory, key)
+        return answer
 
     def act(self, obs: Observation, *, key: Array | None = None) -> Any:
         """The action for one observation, or for any batch of them."""
@@ -209,9 +213,11 @@ def _joined(frames: Array, own: Memory) -> Array:
     return jnp.concatenate([frames, *jax.tree.leaves(own)], -1)
 
 
-@jax.jit
-def _step(
+def stepped(
     policy: Policy, obs: Observation, memory: Memory, key: Array | None
 ) -> tuple[Array, Memory]:
     prediction, memory = policy.forward(obs, memory)
     return prediction.action if key is None else policy.head.sample(key, prediction), memory
+
+
+_compiled_step = jax.jit(stepped)

@@ -76,6 +76,12 @@ def unflatten(space: Space, flat: Array) -> Observation:
     return space.start + space.table(flat).argmax(-1)
 
 
+def head_offering(offers: str, space: ActionSpace) -> Head:
+    heads = _REAL_HEADS if isinstance(space, Box) else _DISCRETE_HEADS
+    require_choice(f"offer for {space} actions:", offers, heads)
+    return Head(space, **heads[offers])
+
+
 def from_function(
     function: Callable[..., Any],
     env: HasSpaces,
@@ -84,9 +90,7 @@ def from_function(
     memory: Memory = (),
 ) -> Policy:
     """A policy with the spaces and the task of `env`."""
-    heads = _REAL_HEADS if isinstance(env.action_space, Box) else _DISCRETE_HEADS
-    require_choice(f"offer for {env.action_space} actions:", offers, heads)
-    head = Head(env.action_space, **heads[offers])
+    head = head_offering(offers, env.action_space)
     memory = jax.tree.map(np.asarray, memory)
     network = WrappedFunction(function, env.observation_space, head, memory)
     return Policy({}, None, network, head, env.observation_space, env.task)

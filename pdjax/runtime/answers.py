@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from pdjax.core.config import Settings
+from pdjax.core.python.policy import python_policies
 from pdjax.envs.base import Env, EnvState
 from pdjax.envs.host.identity import STEPS
-from pdjax.errors import InputError
+from pdjax.errors import InputError, TeacherError
 from pdjax.policy.heads import Prediction
 from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.policy import Policy
@@ -22,12 +23,14 @@ from pdjax.runtime.job import Job
 from pdjax.runtime.learners import parts_of, state_shapes
 
 _PROBES, _PROBED_EPISODES, _PROBED_STEPS = 64, 8, 3
+_PYTHON_PROBES = 4
 
 
 def answers_of(job: Job) -> dict[str, list[float]]:
     """A name is that of a function; or "task", its index and what was probed."""
     teachers = [x for x in parts_of(job.identity, Policy) if isinstance(x.network, WrappedFunction)]
     answers = {"teacher": [_prediction(x).location for x in teachers], **dict(_students(job))}
+    answers["teacher"] += map(_repeatable_answers, python_policies(job.identity))
     for index, env in enumerate(parts_of(job.identity, Env)):
         found: dict[str, Any] = env.probe()
         if env.pure and env.cache_key is None:
@@ -76,11 +79,20 @@ def _students(job: Job) -> Iterator[tuple[str, Any]]:
             yield "loss", loss(own, label, student.head, jnp.float32(0.5))
 
 
-def _prediction(policy: Policy) -> Prediction:
+def _repeatable_answers(policy: Policy) -> Any:
+    """None if it is random, or takes only observations that its task can give."""
+    try:
+        once, again = (_prediction(policy, _PYTHON_PROBES).location for _ in range(2))
+    except TeacherError:
+        return None
+    return once if np.allclose(once, again, 1e-4, 1e-5) else None
+
+
+def _prediction(policy: Policy, count: int = _PROBES) -> Prediction:
     """For inputs from a tenth to thirty in size, so as to meet any clipping and thresholds."""
-    inputs = _scattered((_PROBES, policy.observation_space.size))
-    inputs *= np.logspace(-1, 1.5, _PROBES)[:, None]
-    return policy.forward_flat(jnp.float32(inputs), policy.initial_memory((_PROBES,)))[0]
+    inputs = _scattered((count, policy.observation_space.size))
+    inputs *= np.logspace(-1, 1.5, count)[:, None]
+    return policy.forward_flat(jnp.float32(inputs), policy.initial_memory((count,)))[0]
 
 
 def _scattered(shape: tuple[int, ...]) -> np.ndarray:

@@ -42,7 +42,7 @@ from pdjax.runtime.validation_version_1 import ValidationVersion1
 from pdjax.runtime.waves import groups_of
 
 # It had no wide plan, and MAML's default has changed since.
-_DEFAULTS = {"plan": "narrow", "inner_rate": 0.2}
+_DEFAULTS = {"student_obs": None, "plan": "narrow", "inner_rate": 0.2}
 _SCHEDULE = ("steps_per_round", "updates_per_round", "first_stage_rounds", "max_samples")
 _HOST_BATCH = 20  # Episodes. It played copies, where there may now be a single simulator.
 _NUMPY = re.compile(r"np\.((?:u?int|float)\d+|str_)\(([^()]*)\)|np\.(True|False)_")

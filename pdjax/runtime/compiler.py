@@ -11,11 +11,10 @@ import jax
 import threadpoolctl
 from jax.sharding import Mesh
 
-from pdjax.envs.base import Env
 from pdjax.envs.callbacks import guarding
 from pdjax.machine import core_count
 from pdjax.runtime.devices import agreed
-from pdjax.runtime.learners import parts_of
+from pdjax.runtime.learners import host_parts
 from pdjax.runtime.memory import short_of_mappings
 from pdjax.runtime.state import Clock
 
@@ -71,12 +70,11 @@ class Compiler:
     ) -> list[Any]:
         """Calls of one shape, side by side unless `in_turn`: each uses about one core.
 
-        An exception in an environment's host code is raised here, as itself.
+        An exception in host code is raised here, as itself.
         """
         compiled = self._compile(function, calls[0], mesh, runs_once)
         # A pack of runs has its environments in the tree that it stands for.
-        envs = parts_of([getattr(each, "tree", each) for each in calls[0]], Env)
-        hosts = [env for env in envs if env.on_the_host]
+        hosts = host_parts([getattr(each, "tree", each) for each in calls[0]])
 
         def run(args: Sequence[Any]) -> Any:
             guard.check()

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from pdjax.core.algorithm import Metrics
+from pdjax.core.python.policy import PythonPolicy
 from pdjax.core.rollout import RolloutState
 from pdjax.core.seeds import key_of
 from pdjax.core.sharding import replicated
@@ -70,8 +71,8 @@ def parts_of(tree: Any, kind: Any) -> list[Any]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def host_parts(tree: Any) -> list[Env | Teacher]:
-    return [part for part in parts_of(tree, Env | Teacher) if part.on_the_host]
+def host_parts(tree: Any) -> list[Env | Teacher | PythonPolicy]:
+    return [part for part in parts_of(tree, Env | Teacher | PythonPolicy) if part.on_the_host]
 
 
 def is_pure(recipe: Recipe) -> bool:

@@ -11,12 +11,14 @@ import optax
 
 from pdjax.core.config import Settings
 from pdjax.core.optimizers import describe_optimizer
+from pdjax.core.python.policy import PythonPolicy
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, option
 from pdjax.runtime.learners import parts_of
 
 FREE_TO_CHANGE = ("max_samples", "patience")  # They only say when to stop.
 _DIGEST = "teacher, starting policy or dataset"
+_WITHOUT_WEIGHTS = Settings | Env | PythonPolicy
 _MOST_NAMED = 4
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
@@ -33,8 +35,8 @@ def settings_of(tree: Any) -> dict[str, str]:
         settings["config"] = type(config).__name__
         settings |= as_settings(config.as_dict())
     digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(tree, lambda node: isinstance(node, Settings | Env)):
-        if not isinstance(leaf, Settings | Env):
+    for leaf in jax.tree.leaves(tree, lambda node: isinstance(node, _WITHOUT_WEIGHTS)):
+        if not isinstance(leaf, _WITHOUT_WEIGHTS):
             digest.update(np.ascontiguousarray(leaf).data)
     return settings | {_DIGEST: digest.hexdigest()[:12]}
 

@@ -46,7 +46,7 @@ def waves_of(
         recipe = recipes[group[0]]
         if not is_pure(recipe):
             if mesh is not None:
-                raise InputError("A Gymnasium task on the host cannot be shared among devices.")
+                raise InputError("A task or a teacher on the host cannot be shared among devices.")
             yield from (Wave([run], SingleRun(compiler)) for run in group)
             continue
         shared = set.intersection(*({id(x) for x in _arrays(recipes[run])} for run in group))

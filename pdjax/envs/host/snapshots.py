@@ -40,6 +40,11 @@ class Snapshot:
         ]
         return common
 
+    @classmethod
+    def of_callable(cls, function: Any) -> Self:
+        """Of an object, or of a function's closure and globals."""
+        return cls([_holding(function)], shared=True)
+
     def has_changed(self) -> bool:
         return any(self._changed())
 
@@ -63,6 +68,17 @@ class Snapshot:
             now = _numbers_in(holder)
             if saved is not None and now is not None and frozen(now) != frozen(saved):
                 yield holder, saved
+
+
+def reachable(root: Any) -> Iterator[Any]:
+    """What it holds in attributes, containers, closures and the globals that it uses."""
+    for holder in itertools.islice(_holders([_holding(root)], shared=True), _MOST_HOLDERS):
+        if not isinstance(holder, np.ndarray):
+            yield from _items(holder)
+
+
+def _holding(value: Any) -> Any:
+    return types.SimpleNamespace(value=value)
 
 
 def frozen(value: Any) -> Hashable:

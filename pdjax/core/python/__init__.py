@@ -1,0 +1,1 @@
+"""Policies that are ordinary Python, and so run on the host."""
