@@ -13,6 +13,7 @@ from typing import Any
 
 from pdjax.errors import InputError, suggest
 
+MODULE_PREFIX = "pdjax_user_"
 _REFERENCE = re.compile(r"(?P<file>.+\.py)(:(?P<name>[^/\\:]*))?")
 
 
@@ -38,7 +39,7 @@ def named_object(reference: str | Path) -> Any:
 
 def _imported(path: Path) -> ModuleType:
     # Its own name could hide another module. An edited file is a new one.
-    name = "pdjax_user_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    name = MODULE_PREFIX + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None

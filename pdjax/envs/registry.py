@@ -25,6 +25,7 @@ from pdjax.policy.task import Task
 from pdjax.user_code import named_object, names_code
 
 LIBRARIES = ("brax", "envpool", "gymnasium", "gymnax", "pdjax", "playground")
+_MOST_WORKERS = 64
 
 
 def make_env(
@@ -34,6 +35,7 @@ def make_env(
     engine: str | None = None,
     time_feature: bool = False,
     reward_delay: int | None = None,
+    workers: int | None = None,
     **kwargs: Any,
 ) -> Env:
     """Build an environment.
@@ -48,6 +50,8 @@ def make_env(
             For a `MujocoTask`: "mujoco" or "mjx".
         time_feature: Append the share of the episode that remains to each observation.
         reward_delay: Save rewards up, and pay them every so many steps and at the end.
+        workers: How many other processes step copies of a Gymnasium environment. By default none
+            if its steps are fast, and otherwise one for each other core.
         **kwargs: The named task's own keyword arguments, and `max_episode_steps`.
     """
     if names_code(env):
@@ -59,11 +63,24 @@ def make_env(
         raise InputError(f"{given} goes with a task's name, not with an object.")
     else:
         built = _on_engine(_from_object(env), engine)
+    if workers is not None:
+        _use_workers(built, workers)
     if reward_delay is not None:
         built = built.with_reward_delay(reward_delay)
     if time_feature and not built.time_feature:
         built = built.with_time_feature()
     return built.refreshed()
+
+
+def _use_workers(env: Env, count: int) -> None:
+    require_count("workers", count, least=0, most=_MOST_WORKERS)
+    if isinstance(env, HostEnv) and isinstance(env.pool, CopyPool) and env.width is None:
+        env.pool.use_workers(count)
+    elif count:
+        raise InputError(
+            f"Workers step independent copies of a Gymnasium environment, and {env} on "
+            f"{env.engine} has none. Leave workers out."
+        )
 
 
 def _from_name(full_name: str, engine: str | None, kwargs: dict[str, Any]) -> Env:

@@ -1,6 +1,7 @@
 """A pool of Gymnasium environments: copies that a function builds, or the user's one object."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +13,19 @@ from pdjax.envs.host.identity import reproducible_numbers
 from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pictures, write_rows
 from pdjax.envs.host.simulator import GymEnv, Simulator, name_of, time_limit
 from pdjax.envs.host.snapshots import Snapshot
+from pdjax.envs.host.workers import Worker, start_workers, stop_all
 from pdjax.envs.mujoco_drawing import draw_scene
 from pdjax.errors import InputError
+from pdjax.machine import core_count
 
 Factory = Callable[[], GymEnv]
+_SLOW_SECONDS = 250e-6  # Of a step. Asking a worker takes about half as long.
 
 
 @dataclasses.dataclass(eq=False)
 class _Copies(Batch):
-    simulators: list[Simulator]
+    simulators: dict[int, Simulator]  # By row.
+    slots: dict[Worker, dict[int, int]] = dataclasses.field(default_factory=dict)  # Of the others.
     is_drawn: bool = False
     common: Snapshot | None = None  # What its simulators share, as it was at the start.
 
@@ -34,6 +39,9 @@ class CopyPool(Pool[_Copies]):
         """The `factory` built the `first`. Its copies are probed, unless they are checked."""
         super().__init__()
         self._factory, self._is_checked, self._has_drifted = factory, is_checked, False
+        self._worker_count: int | None = None
+        self._workers: list[Worker] = []
+        self._why_no_workers: str | None = None
         self._sole = None if factory else Simulator(first)
         self._idle = [Simulator(first)] if factory else []
         self.copies = Copies.SAME
@@ -60,6 +68,8 @@ class CopyPool(Pool[_Copies]):
         name, notes = self.description.name, []
         if self.copies not in (Copies.INDEPENDENT, Copies.SAME):
             notes.append(f"Copies of {name} {self.copies.value}, so only one was played.")
+        if self._why_no_workers:
+            notes.append(f"{name} {self._why_no_workers}, so one core stepped all of its copies.")
         if self._has_drifted:
             notes.append(
                 f"The wrappers of {name} have statistics that changed as it was played. "
@@ -76,6 +86,10 @@ class CopyPool(Pool[_Copies]):
         self._idle = self._idle or [self._build()]
         return self._idle[-1]
 
+    def use_workers(self, count: int) -> None:
+        """In place of as many as its speed and the machine call for."""
+        self._worker_count = count
+
     def _borrowed(self) -> Simulator:
         """The `example`, to step. Any episode that was running in it is over."""
         self._interrupt()
@@ -83,24 +97,68 @@ class CopyPool(Pool[_Copies]):
 
     def _lend(self, count: int) -> _Copies:
         if self.copies.one_at_a_time and count == 1:
-            return _Copies(count, True, [self.example])
-        simulators = [self._idle.pop() if self._idle else self._build() for _ in range(count)]
-        return _Copies(count, False, simulators)
+            return _Copies(count, True, {0: self.example})
+        if count > 1 and not self._workers and not self.copies.one_at_a_time:
+            self._start_workers()
+        batch = _Copies(count, False, {})
+        for row, worker in zip(range(count), itertools.cycle([None, *self._workers])):
+            if worker is None:
+                batch.simulators[row] = self._idle.pop() if self._idle else self._build()
+            else:
+                batch.slots.setdefault(worker, {})[row] = worker.take_slot()
+        return batch
+
+    def _start_workers(self) -> None:
+        """This process steps a share too, so it counts for one of the cores."""
+        if self._worker_count is None:
+            is_slow = self.example.step_seconds() > _SLOW_SECONDS
+            self._worker_count = is_slow * (min(core_count(), self.episode_batch) - 1)
+        if self._worker_count and not self._why_no_workers:
+            assert self._factory is not None
+            started = start_workers(self._worker_count, self._factory, self.example)
+            self._workers, self._why_no_workers = started
 
     def _reset(
         self, batch: _Copies, rows: np.ndarray, seeds: np.ndarray, obs: Any, is_measured: bool
     ) -> None:
         if is_measured and batch.count > 1 and self.guard is not None and not self._is_checked:
             # Until it is released. Random steps do not reach the state that good play changes.
-            batch.common = Snapshot.of_common(*(x.layers for x in batch.simulators[:2]))
-        for row in rows.tolist():
-            write_rows(obs, row, batch.simulators[row].reset(int(seeds[row]), is_measured))
+            first, *others = batch.simulators.values()
+            second = others[0] if others else self.example
+            batch.common = Snapshot.of_common(first.layers, second.layers)
+        for row, started in self._each(batch, "reset", rows, seeds.tolist(), is_measured):
+            write_rows(obs, row, started)
 
     def _step(self, batch: _Copies, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
-        for row in rows.tolist():
-            obs, *signals = batch.simulators[row].step(actions[row])
+        for row, (obs, *signals) in self._each(batch, "step", rows, actions):
             write_rows(out.obs, row, obs)
             out.reward[row], out.terminated[row], out.truncated[row] = signals
+
+    def _each(
+        self, batch: _Copies, method: str, rows: np.ndarray, arguments: Any, *local: Any
+    ) -> list[tuple[int, Any]]:
+        """Call that method of each row's simulator, with the row's argument."""
+        wanted = set(rows.tolist())
+        asked = {x: own for x, slots in batch.slots.items() if (own := slots.keys() & wanted)}
+        try:
+            for worker, own in asked.items():
+                worker.send(method, {batch.slots[worker][row]: arguments[row] for row in own})
+            answers = [
+                (row, getattr(simulator, method)(arguments[row], *local))
+                for row, simulator in batch.simulators.items()
+                if row in wanted
+            ]
+            for worker, own in asked.items():
+                answers += zip(own, worker.receive(), strict=True)
+            return answers
+        except BaseException:
+            self._stop_workers()  # Their replies would be out of step.
+            raise
+
+    def _stop_workers(self) -> None:
+        for handle in [handle for handle, batch in self._batches.items() if batch.slots]:
+            self._forget(handle)
+        stop_all(self._workers)
 
     def _draw(self, batch: _Copies) -> np.ndarray:
         batch.is_drawn, env = True, batch.simulators[0].env
@@ -128,12 +186,16 @@ class CopyPool(Pool[_Copies]):
 
     def _forget(self, handle: int) -> None:
         if (batch := self._batches.pop(handle, None)) is not None:
-            self._idle += [x for x in batch.simulators if x is not self._sole]
+            self._idle += [x for x in batch.simulators.values() if x is not self._sole]
+            for worker, slots in batch.slots.items():
+                worker.free_slots += slots.values()
 
     def close(self) -> None:
         """Whatever copies share stays open too."""
         for handle in [handle for handle, batch in self._batches.items() if batch.is_drawn]:
             self._forget(handle)
+        if not any(batch.slots for batch in self._batches.values()):
+            self._stop_workers()
         if self._sole is not None:
             self._sole.forget()
             if not self.copies.are_shared and not self._batches:

@@ -12,7 +12,7 @@ import psutil
 from pdjax.envs.host.identity import numeric_settings
 from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pictures, write_rows
 from pdjax.errors import InputError, require_choice, require_count, require_extra
-from pdjax.machine import core_count
+from pdjax.machine import core_count, memory_bytes
 
 _WIDTHS = (
     20,
@@ -24,7 +24,7 @@ _MOST_BYTES = 640 * 2**20
 _MOST_ENVS = 4096
 _LARGE_BYTES = 80 * 2**20  # Building one briefly takes thrice its size, so these are built in turn.
 _NO_LIMIT = 2**31 - 1
-_OWN_ARGUMENTS = "seed", "env_seed", "batch_size", "env_type"
+_OWN_ARGUMENTS = "seed", "env_seed", "batch_size", "num_threads", "env_type"
 
 
 def is_envpool(env: Any) -> bool:
@@ -115,6 +115,11 @@ class NamedEnvpool(_Envpools):
         del example
         _return_freed_memory()
         self._bytes = with_example - process.memory_info().rss  # A robot's meshes are in each copy.
+        if asked and asked * self._bytes > memory_bytes():
+            raise InputError(
+                f"Each copy of {name} takes {self._bytes >> 20} MB, so {asked} do not fit in "
+                "memory. Lower num_envs."
+            )
         fitting = next((x for x in _WIDTHS if x * self._bytes <= _MOST_BYTES), _WIDTHS[-1])
         self.width, self.steps_are_slow = asked or fitting, fitting < _WIDTHS[0]
         self.episode_batch = max(self.episode_batch, self.width)
@@ -144,7 +149,7 @@ class NamedEnvpool(_Envpools):
 
         sizes = {"num_envs": len(seeds), "num_threads": min(len(seeds), core_count())}
         try:
-            return envpool.make_gymnasium(self._name, seed=seeds, **sizes | self._kwargs)
+            return envpool.make_gymnasium(self._name, seed=seeds, **sizes, **self._kwargs)
         except (TypeError, ValueError, RuntimeError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from gymnasium.wrappers import vector
 from pdjax.envs.host.snapshots import Snapshot, frozen
 
 GymEnv = gym.Env[Any, Any]
-PROBE_STEPS = 200
+PROBE_STEPS, _TIMED_STEPS = 200, 16
 _FITTED_FROM = 100  # Samples in a normaliser's statistics.
 _NORMALISERS = (
     gym.wrappers.NormalizeObservation,
@@ -98,8 +99,13 @@ class Simulator:
                 done = terminated or truncated
             yield ProbeStep(obs, reward, done)
 
-    def record(self, seed: int = 0) -> list[Any]:
-        return list(map(frozen, self.probe(seed)))
+    def record(self, seed: int = 0, steps: int = PROBE_STEPS) -> list[Any]:
+        return list(map(frozen, self.probe(seed, steps)))
+
+    def step_seconds(self) -> float:
+        """The median of a few, which a busy machine does not change."""
+        times = [time.perf_counter() for _ in self.probe(steps=_TIMED_STEPS)]
+        return float(np.median(np.diff(times)))
 
     def find_drift(self) -> bool:
         """Whether a probe goes otherwise than the first did, because of what the wrappers hold.

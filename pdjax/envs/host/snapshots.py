@@ -45,6 +45,9 @@ class Snapshot:
         """Of an object, or of a function's closure and globals."""
         return cls([_holding(function)], shared=True)
 
+    def numbers(self) -> Hashable:
+        return frozen([saved for _, saved in self._saved])
+
     def has_changed(self) -> bool:
         return any(self._changed())
 
