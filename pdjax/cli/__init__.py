@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.metadata
 import json
 import signal
 import sys
@@ -14,7 +15,7 @@ import tyro
 import pdjax
 from pdjax.cli.base import Command, LongCommand
 from pdjax.cli.outputs import Output, check_apart, spare_name, writes
-from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Play, Shrink, Train
+from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Inspect, Play, Shrink, Train
 from pdjax.cli.startup import compile_quickly, start_jax
 from pdjax.cli.streams import divert_stdout, reader_may_leave
 from pdjax.cli.sweeps import Sweep
@@ -56,6 +57,9 @@ def main(args: Sequence[str] | None = None) -> int:
 
 
 def _parse(args: Sequence[str] | None) -> Command:
+    if list(sys.argv[1:] if args is None else args) == ["--version"]:
+        print("pdjax", importlib.metadata.version("pdjax"))
+        sys.exit(0)
     command: Command = tyro.cli(
         Distill
         | Shrink
@@ -64,6 +68,7 @@ def _parse(args: Sequence[str] | None) -> Command:
         | Collect
         | Evaluate
         | Export
+        | Inspect
         | Play
         | TrainTeam
         | Teach
@@ -71,7 +76,7 @@ def _parse(args: Sequence[str] | None) -> Command:
         | MetaLearn,
         args=args,
         prog="pdjax",
-        description="Policy distillation in JAX.",
+        description="Policy distillation in JAX. --version shows which release this is.",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
     return command

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pdjax
 from pdjax.cli.outputs import Output, check_outputs, check_targets, written
 from pdjax.errors import InputError, require_choice
+from pdjax.user_code import names_code
 
 if TYPE_CHECKING:
     from pdjax.envs.base import Env
@@ -80,7 +81,30 @@ class LongCommand(Command):
 
 
 @dataclasses.dataclass(kw_only=True)
-class PolicyCommand(Command):
+class FileCommand(Command):
+    normalizer: str | None = None
+    """A Stable-Baselines3 agent's VecNormalize file, if it is not beside the zip; or "none" if
+    its observations were not normalised."""
+    frame_stack: int | None = None
+    """How many frames VecFrameStack gave a Stable-Baselines3 agent, if no zoo settings say."""
+    bounding: Literal["clip", "scale", "tanh"] | None = None
+    """How an imported file's real outputs become actions: as they are (clip), or with -1 and 1 at
+    the task's bounds (scale), also after a tanh. By default the file or the returns decide."""
+    activation: str | None = None
+    """The activation of an rsl_rl, rl_games or skrl checkpoint, such as elu. By default the run's
+    settings say."""
+    settings: str | None = None
+    """That run's YAML, if it is not beside the checkpoint or in params/agent.yaml; or "none"."""
+
+    def _file_options(self) -> dict[str, Any]:
+        files = {name: getattr(self, name) for name in ("normalizer", "settings")}
+        names = "frame_stack", "bounding", "activation"
+        options = {name: getattr(self, name) for name in names}
+        return options | {name: file != "none" and file for name, file in files.items()}
+
+
+@dataclasses.dataclass(kw_only=True)
+class PolicyCommand(FileCommand):
     env: str | None = None
     """The task: a Gymnasium id, gymnax:NAME, brax:NAME, playground:NAME, gymnasium:NAME or
     pdjax:NAME. By default, the one that the policy was trained on."""
@@ -88,14 +112,6 @@ class PolicyCommand(Command):
     """The task's keyword arguments, as a JSON object."""
     engine: str | None = None
     """gymnax, mujoco, mjx or gymnasium. By default, the fastest that is faithful to the task."""
-    normalizer: str | None = None
-    """A Stable-Baselines3 agent's VecNormalize file, if it is not beside the zip; or "none" if
-    its observations were not normalised."""
-    frame_stack: int | None = None
-    """How many frames VecFrameStack gave a Stable-Baselines3 agent, if no zoo settings say."""
-    bounding: Literal["clip", "scale", "tanh"] | None = None
-    """How an ONNX file's real outputs become actions: as they are (clip), or with -1 and 1 at the
-    task's bounds (scale), also after a tanh. By default the graph or the returns decide."""
     task: str | None = None
     """Which task to take from a student of several."""
     agent: str | None = None
@@ -137,18 +153,11 @@ class PolicyCommand(Command):
 
     def _load(self, source: str) -> Any:
         from pdjax.jobs.pairing import as_players
-        from pdjax.user_code import names_code
 
         if names_code(source):
             return as_players(source)[0]
-        normalizer: Any = False if self.normalizer == "none" else self.normalizer
-        options: dict[str, Any] = {"frame_stack": self.frame_stack, "bounding": self.bounding}
         demos = {DEMO: pdjax.demo_teacher, DEMO_TEAM: pdjax.demo_team}
-        policy = (
-            demos[source]()
-            if source in demos
-            else pdjax.load(source, normalizer=normalizer, **options)
-        )
+        policy = demos[source]() if source in demos else pdjax.load(source, **self._file_options())
         if self.task is not None and isinstance(policy, pdjax.MultiTaskPolicy):
             return policy.for_task(self.task)
         if self.agent is not None and isinstance(policy, pdjax.Team):
@@ -158,11 +167,23 @@ class PolicyCommand(Command):
 
 
 @dataclasses.dataclass(kw_only=True)
-class TrainingCommand(LongCommand, PolicyCommand):
+class LearningCommand(PolicyCommand):
+    """It makes a policy, so two activations may have to be told apart."""
+
+    activation: str | None = None
+    """The new policy's, such as silu, relu or tanh."""
+    teacher_activation: str | None = None
+    """That of an rsl_rl, rl_games or skrl checkpoint to learn or continue from, such as elu. By
+    default the run's settings say."""
+
+    def _file_options(self) -> dict[str, Any]:
+        return super()._file_options() | {"activation": self.teacher_activation}
+
+
+@dataclasses.dataclass(kw_only=True)
+class TrainingCommand(LongCommand, LearningCommand):
     hidden: tuple[int, ...] | None = None
     """The widths of the policy's hidden layers; by default 64 64."""
-    activation: str | None = None
-    """Such as silu, relu or tanh."""
     learning_rate: float | None = None
     """The policy's, before any decay."""
     max_samples: int | None = None

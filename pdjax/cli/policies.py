@@ -8,7 +8,7 @@ from typing import Any, Literal
 import tyro
 
 import pdjax
-from pdjax.cli.base import PolicyCommand, TrainingCommand
+from pdjax.cli.base import FileCommand, PolicyCommand, TrainingCommand
 from pdjax.cli.outputs import Output, check_outputs
 from pdjax.errors import InputError
 
@@ -40,8 +40,9 @@ class Distill(_Teaching):
     """Distil a teacher into a small student, and measure how much of its return is kept."""
 
     teacher: tuple[str, ...] = ()
-    """A Stable-Baselines3 zip, an ONNX file, a brax checkpoint, a pdjax file, hf://OWNER/REPO, or
-    "demo" for a built-in Pendulum teacher. Several are pooled on one task."""
+    """A Stable-Baselines3 zip, ONNX, TorchScript, a checkpoint of rsl_rl, rl_games, skrl or brax,
+    a pdjax file, hf://OWNER/REPO, FILE.py:NAME for Python code, or "demo" for a built-in Pendulum
+    teacher. Several are pooled on one task."""
     dataset: str | None = None
     """An .npz file, a Minari folder or minari:ID to learn from, in place of asking a teacher."""
     method: str = "supervised"
@@ -176,7 +177,7 @@ class Evaluate(PolicyCommand):
     """Measure a policy's or a team's return and, given its teacher, the share kept."""
 
     policy: tyro.conf.Positional[str]
-    """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""
+    """Any policy that distill takes."""
     teacher: tuple[str, ...] = ()
     """The teacher to compare with."""
     episodes: int = 100
@@ -207,7 +208,7 @@ class Play(PolicyCommand):
     """Film a policy or a team, beside its teacher if one is given."""
 
     policy: tyro.conf.Positional[str]
-    """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""
+    """Any policy that distill takes."""
     teacher: str | None = None
     """The teacher to show on the left."""
     out: Path = Path("play.mp4")
@@ -235,7 +236,7 @@ class Export(PolicyCommand):
     """Write a policy as ONNX or C, and check that it acts as the policy does."""
 
     policy: tyro.conf.Positional[str]
-    """A pdjax file, a Stable-Baselines3 zip, an ONNX file or hf://OWNER/REPO."""
+    """Any policy file that distill takes."""
     out: tyro.conf.Positional[Path]
     """NAME.onnx, or NAME.c to write that and NAME.h."""
     int8: bool = False
@@ -267,3 +268,20 @@ class Export(PolicyCommand):
             progress=not self.quiet,
         )
         return str(result), result.to_dict()
+
+
+@dataclasses.dataclass(kw_only=True)
+class Inspect(FileCommand):
+    """Show a policy file's kind, inputs, normaliser, layers and memory."""
+
+    file: tyro.conf.Positional[str]
+    """Any policy file that distill takes, or a run's folder."""
+    seed: tyro.conf.Suppress[int] = 0
+    hosts: tyro.conf.Suppress[None] = None
+
+    def run(self) -> Output:
+        from pdjax.formats.inspection import as_text, inspect
+        from pdjax.formats.loading import Options
+
+        facts = inspect(self.file, Options(**self._file_options()))
+        return as_text(facts), facts

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import pdjax
-from pdjax.cli.base import LongCommand, PolicyCommand, json_object
+from pdjax.cli.base import LearningCommand, LongCommand, json_object
 from pdjax.cli.outputs import Output, check_outputs, check_targets, spare_name, writes
 from pdjax.errors import InputError, require_count
 from pdjax.runtime.interrupts import uninterrupted
 
 
 @dataclasses.dataclass(kw_only=True)
-class Sweep(LongCommand, PolicyCommand):
+class Sweep(LongCommand, LearningCommand):
     """Distil or train with many seeds and settings, as one batch."""
 
     teacher: tuple[str, ...] = ()
@@ -45,7 +45,8 @@ class Sweep(LongCommand, PolicyCommand):
         require_count("--seeds", self.seeds, most=MOST_RUNS)
         over = json_object("--over", self.over, '{"learning_rate": [0.01, 0.03]}')
         options = json_object("--options", self.options, '{"num_envs": 64}')
-        options |= {} if self.hidden is None else {"hidden": self.hidden}
+        shared = {"hidden": self.hidden, "activation": self.activation}
+        options |= {name: value for name, value in shared.items() if value is not None}
         options |= {} if self.check_teacher else {"check_teacher": False}
         if own := sorted(options.keys() & {"subject", "env", "seeds", "over", *self._running()}):
             raise InputError(f"{own[0]} has its own flag. Leave it out of --options.")

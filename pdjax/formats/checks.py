@@ -55,6 +55,14 @@ def check_arrays(policy: Policy) -> None:
     check_acts(policy)
 
 
+def check_import(policy: Policy) -> None:
+    """Of a built-in network, or of a graph whose arrays were checked as it was built."""
+    if policy.built_in is not None:
+        return check_arrays(policy)
+    _check_head(policy.head)
+    return check_acts(policy)
+
+
 def check_acts(policy: Policy) -> None:
     """Trace one sampled step, so that a contradiction shows while the file can still be blamed."""
     key = jax.ShapeDtypeStruct((2,), np.uint32)

@@ -86,6 +86,11 @@ def _brief(error: Exception) -> str:
     """A cause may quote the file, so it can be of any length, and hold any character."""
     text, half = str(error), _MAX_CAUSE_LENGTH // 2
     text = text if len(text) <= _MAX_CAUSE_LENGTH else f"{text[:half]} ... {text[-half:]}"
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    """Text from a file, without what would steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

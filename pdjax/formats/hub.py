@@ -8,11 +8,11 @@ import huggingface_hub
 
 from pdjax.errors import InputError
 
-_POLICIES = ["*.zip", "*.safetensors", "*.onnx"]
+_POLICIES = ["*.zip", "*.safetensors", "*.onnx", "*.pt", "*nn/*.pth"]
 _ONNX_WEIGHTS = ["*.data", "*.onnx_data"]
 _BRAX = ["*_network_config.json", "*_METADATA", "*_sharding", "*.ocdbt", "*commit_success.txt"]
 _BRAX += ["d/*", "*/d/*", "*array_metadatas/*"]
-_SIDE_FILES = ["*.yml", "*vec*norm*.pkl"]
+_SIDE_FILES = ["*.yml", "*.yaml", "*.pdjax.json", "*vec*norm*.pkl"]
 
 
 def download(address: str) -> tuple[Path, str]:

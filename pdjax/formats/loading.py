@@ -1,15 +1,18 @@
 """`load`: find the file that the user means, and hand it to the reader for its format."""
 
+import contextlib
 import dataclasses
 import os
 import typing
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pdjax.errors import InputError, require_choice
-from pdjax.formats import brax, zipped_folders
+from pdjax.errors import InputError, for_interface, require_choice
+from pdjax.formats import activations, brax, zipped_folders
+from pdjax.formats.checkpoints import folders as runs, reading as checkpoint_reading
+from pdjax.formats.checkpoints.network import as_network
 from pdjax.formats.files import (
     PathLike,
     explaining_failure,
@@ -21,15 +24,38 @@ from pdjax.formats.graph.wiring import Wiring
 from pdjax.formats.native import reading as native_reading
 from pdjax.formats.sb3 import reading as sb3_reading
 from pdjax.formats.sb3.archive import is_unpacked
+from pdjax.formats.torch.state_dict import is_legacy
 from pdjax.formats.torchscript import reading as script_reading
 from pdjax.policy.heads import Bounding
+from pdjax.user_code import names_code
 
+Kind = Literal["brax", "checkpoint", "onnx", "pdjax", "sb3", "torchscript"]
 _HUB = "hf://"
 _ZIP = b"PK\3\4"
 _FORMATS = (
-    "pdjax reads its own .safetensors files, Stable-Baselines3 .zip files, .onnx files and "
-    "brax's checkpoint folders."
+    "pdjax reads its own .safetensors files, Stable-Baselines3 .zip files, ONNX, TorchScript, and "
+    "the checkpoints of rsl_rl, rl_games, skrl and brax."
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What the user says about a file, as `load` takes it."""
+
+    normalizer: PathLike | Literal[False] | None = None
+    frame_stack: int | None = None
+    bounding: Bounding | None = None
+    activation: str | None = None
+    settings: PathLike | Literal[False] | None = None
+    wiring: Wiring = dataclasses.field(default_factory=Wiring)
+
+    def __post_init__(self) -> None:
+        if self.bounding is not None:
+            require_choice("bounding", self.bounding, typing.get_args(Bounding))
+        if self.activation is not None:
+            activations.named(self.activation)
+        if not (self.settings is False or isinstance(self.settings, str | os.PathLike | None)):
+            raise InputError(f"settings must be a YAML file's path, not {self.settings!r}.")
 
 
 def load(
@@ -38,6 +64,8 @@ def load(
     normalizer: PathLike | Literal[False] | None = None,
     frame_stack: int | None = None,
     bounding: Bounding | None = None,
+    activation: str | None = None,
+    settings: PathLike | Literal[False] | None = None,
     action_output: str | int | None = None,
     state: Mapping[str, str | int] | None = None,
     start_flag: str | None = None,
@@ -46,88 +74,110 @@ def load(
     """Read a `Policy`, or a saved `MultiTaskPolicy` or `Team`. No code in the file is run.
 
     Args:
-        source: A pdjax file, a Stable-Baselines3 zip (".zip" may be left out), an ONNX file, a
-            folder that holds one of them or a zip of that folder, `hf://owner/repo`, or a brax
-            checkpoint folder (of several steps, the last is read).
+        source: A pdjax file, a Stable-Baselines3 zip (".zip" may be left out), ONNX, TorchScript,
+            a checkpoint of rsl_rl, rl_games, skrl or brax, a folder that holds one of them (of a
+            run's checkpoints, the best or else the last), a zip of it, or `hf://owner/repo`.
         normalizer: For Stable-Baselines3: the VecNormalize file, if it is not beside the zip or
             the agent is in ONNX; or False to say that observations were not normalised. A pdjax
             file holds its own.
         frame_stack: For Stable-Baselines3: how many frames VecFrameStack gave it, if no zoo
             settings say. The policy then takes single frames, and stacks them in its memory.
-        bounding: For ONNX that pdjax did not write: its real outputs are actions ("clip"), or
+        bounding: For a file that names no task: its real outputs are actions ("clip"), or
             [-1, 1] stands for the task's bounds, as they are ("scale") or after a tanh ("tanh").
-            By default the graph decides, or else which of them earns most on the task.
+            By default the file decides, or else which of them earns most on the task.
+        activation: For rsl_rl, rl_games and skrl, which do not record it: such as "elu". By
+            default the run's settings say.
+        settings: For the same: the run's YAML, if it is not beside the checkpoint or in
+            `params/agent.yaml`; or False to read none.
         action_output: For ONNX and TorchScript, like the next three, where the graph does not
             show it: the name or the position of the output that is the action.
         state: For each input that is memory, the output that is its next value.
         start_flag: The input that is true at the first step of an episode.
         input_shapes: The shapes of inputs, by name and without the batch axis.
     """
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"Expected a policy or its path, not a {type(source).__name__}.")
-    if bounding is not None:
-        require_choice("bounding", bounding, typing.get_args(Bounding))
     wiring = Wiring(action_output, state, start_flag, input_shapes)
-    with explaining_failure(source):
-        if not str(source).startswith(_HUB):
-            return _read_any(locate(source), normalizer, frame_stack, bounding, wiring)
-        from pdjax.formats import hub  # Slow to import.
-
-        folder, file = hub.download(str(source))
-        policy = _read_any(locate(folder / file), normalizer, frame_stack, bounding, wiring)
-        return _renamed(policy, folder, str(source).rstrip("/").removesuffix(file).rstrip("/"))
-
-
-def _read_any(path: Path, *options: Any) -> Any:
-    if path.is_file() and read_start(path, 64).startswith(_ZIP) and zipped_folders.is_one(path):
-        with zipped_folders.unpacked(path) as folder:
-            return _renamed(_read(_policy_in(folder), *options), folder, path)
-    return _read(path, *options)
-
-
-def _renamed(policy: Any, folder: Path, name: object) -> Any:
-    """With its files named as the user knows them, and not by a scratch or cache `folder`."""
+    options = Options(normalizer, frame_stack, bounding, activation, settings, wiring)
+    with opened(source) as (path, as_known):
+        policy = read(path, options)
     origin = getattr(policy, "origin", None)
     if origin is None or origin.normalizer_file is None:
         return policy
-    file = origin.normalizer_file.replace(str(folder), str(name))
+    file = as_known(origin.normalizer_file)
     return policy.replace(origin=dataclasses.replace(origin, normalizer_file=file))
 
 
-def _read(
-    path: Path,
-    normalizer: PathLike | Literal[False] | None,
-    frame_stack: int | None,
-    bounding: Bounding | None,
-    wiring: Wiring,
-) -> Any:
-    if is_unpacked(path):
-        return sb3_reading.read(path, normalizer, frame_stack)
+@contextlib.contextmanager
+def opened(source: PathLike) -> Iterator[tuple[Path, Callable[[object], str]]]:
+    """The file to read; and how the user knows a path that lies in a scratch or cache folder."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Expected a policy or its path, not a {type(source).__name__}.")
+    known: dict[Path, object] = {}
+
+    def as_known(file: object) -> str:
+        for folder, name in reversed(known.items()):
+            file = str(file).replace(str(folder), str(name))
+        return str(file)
+
+    with explaining_failure(source), contextlib.ExitStack() as stack:
+        if str(source).startswith(_HUB):
+            from pdjax.formats import hub  # Slow to import.
+
+            folder, file = hub.download(str(source))
+            known[folder] = str(source).rstrip("/").removesuffix(file).rstrip("/")
+            source = folder / file
+        elif names_code(source):
+            way = for_interface("pdjax.distill", "distill, shrink, collect, evaluate or play")
+            raise InputError(f"it names Python code, which loading never runs. Pass it to {way}.")
+        path = locate(source)
+        if path.is_file() and read_start(path, 64).startswith(_ZIP) and zipped_folders.is_one(path):
+            folder = stack.enter_context(zipped_folders.unpacked(path))
+            known[folder], path = path, _policy_in(folder)
+        yield path, as_known
+
+
+def read(path: Path, options: Options) -> Any:
+    normalizer, bounding, wiring = options.normalizer, options.bounding, options.wiring
+    match kind_of(path):
+        case "brax":
+            return brax.read(path)
+        case "checkpoint":
+            activation = options.activation and activations.named(options.activation)
+            return checkpoint_reading.read(path, activation, options.settings, bounding)
+        case "onnx":
+            from pdjax.formats.onnx import reading as onnx_reading  # Slow to import.
+
+            return onnx_reading.read(path, normalizer, bounding, wiring)
+        case "pdjax":
+            return native_reading.read(path)
+        case "sb3":
+            return sb3_reading.read(path, normalizer, options.frame_stack, as_network)
+        case "torchscript":
+            return script_reading.read(path, normalizer, bounding, wiring)
+
+
+def kind_of(path: Path) -> Kind:
+    """By its contents, whatever it is called."""
     if path.is_dir():
-        return brax.read(path)
+        return "sb3" if is_unpacked(path) else "brax"
     start = read_start(path, 64)
     # ONNX starts with its version's tag. A safetensors length can too, but ends in zeros.
     if start.startswith(b"\x08") and any(start[4:8]):
-        from pdjax.formats.onnx import reading as onnx_reading  # Slow to import.
-
-        return onnx_reading.read(path, normalizer, bounding, wiring)
+        return "onnx"
     if start.startswith(_ZIP):
-        if script_reading.is_one(path):
-            return script_reading.read(path, normalizer, bounding, wiring)
-        _refuse_other_zips(path)
-        return sb3_reading.read(path, normalizer, frame_stack)
+        return "torchscript" if script_reading.is_one(path) else _kind_of_zip(path)
+    if is_legacy(start):
+        return "checkpoint"
     if start[8:9] == b"{":
-        return native_reading.read(path)
+        return "pdjax"
     raise InputError(f"it is {'not a policy file' if start else 'empty'}. {_FORMATS}")
 
 
-def _refuse_other_zips(path: Path) -> None:
-    with zipfile.ZipFile(path) as opened:
-        names = [name.rpartition("/")[2] for name in opened.namelist()]
-    if "data" not in names and "data.pkl" in names:
-        raise InputError(f"torch wrote it. Export the policy with torch.onnx.export. {_FORMATS}")
+def _kind_of_zip(path: Path) -> Kind:
+    with zipfile.ZipFile(path) as archive:
+        names = [name.rpartition("/")[2] for name in archive.namelist()]
     if names and all(name.endswith(".npy") for name in names):
         raise InputError(f"it holds NumPy's arrays, as a dataset does, and no policy. {_FORMATS}")
+    return "checkpoint" if "data" not in names and "data.pkl" in names else "sb3"
 
 
 def locate(source: PathLike) -> Path:
@@ -146,7 +196,10 @@ def _policy_in(folder: Path) -> Path:
     files = [x for x in files_in(folder, ".zip", ".safetensors") if x.stem != "train_eval_metrics"]
     if not files and is_unpacked(folder):
         return folder
-    files = files or files_in(folder, ".onnx")  # Beside those, it is only their export.
+    if files:  # Beside those, ONNX is only their export.
+        files += runs.of_run(folder)
+    files = files or files_in(folder, ".onnx") or runs.of_run(folder)
+    files = files or files_in(folder, *runs.SUFFIXES)
     if len(files) == 1:
         return files[0]
     inner = [x for x in folder.iterdir() if x.is_dir() and not x.name.startswith((".", "__MACOSX"))]

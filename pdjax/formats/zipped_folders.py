@@ -15,12 +15,16 @@ from pdjax.formats.limits import require_within
 MAX_FILES, MAX_BYTES, MAX_DEPTH = 10_000, 4 * MAX_MEMBER_BYTES, 32
 _POLICY = re.compile(r".*\.(zip|safetensors|onnx)", re.I)
 _SIDE_FILE = re.compile(r"args\.yml|(?=.*\.pkl$).*vec.?norm.*", re.I)
-_ALSO_READ = re.compile(r"data|policy\.pth|.*\.(yml|data)", re.I)
+_ALSO_READ = re.compile(r"data|.*\.(ya?ml|data|pdjax\.json)", re.I)
+_TORCH, _AGENT = re.compile(r".*\.pth?", re.I), re.compile(r"data|policy\.pth")
 
 
 def is_one(path: Path) -> bool:
     with zipfile.ZipFile(path) as opened:
-        return bool(_matching(Archive(opened), _POLICY, _SIDE_FILE))
+        archive = Archive(opened)
+    # An agent of Stable-Baselines3 is itself a zip of torch's files.
+    is_run = _matching(archive, _TORCH) and not _matching(archive, _AGENT)
+    return bool(is_run or _matching(archive, _POLICY, _SIDE_FILE))
 
 
 @contextlib.contextmanager
@@ -28,7 +32,7 @@ def unpacked(path: Path) -> Iterator[Path]:
     """A scratch folder, named as the zip is, with the files that a reader may want."""
     with zipfile.ZipFile(path) as opened, tempfile.TemporaryDirectory(prefix="pdjax-") as scratch:
         archive, root = Archive(opened), Path(scratch, path.stem.strip(".") or "agent")
-        names = _matching(archive, _POLICY, _SIDE_FILE, _ALSO_READ)
+        names = _matching(archive, _POLICY, _SIDE_FILE, _ALSO_READ, _TORCH)
         require_within("files", len(names), MAX_FILES)
         size = sum(archive.members[name].file_size for name in names)
         require_within("bytes unpacked", size, MAX_BYTES)

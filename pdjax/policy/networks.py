@@ -37,7 +37,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 LOG_STD = "spread"  # As files name the parameters that shape the noise, and never the action.
 LOG_STD_RANGE = (-20.0, 2.0)
-LogStd = Literal["constant", "layer", "softplus", "gsde"]
+TANH_LOG_STD_RANGE = (-5.0, 2.0)
+LogStd = Literal["constant", "layer", "softplus", "tanh", "gsde"]
 Norm = Literal["layer", "rms"]
 Convolution = tuple[int, int, int]  # Channels, kernel side and stride.
 
@@ -52,8 +53,8 @@ class MLP(nn.Module):
 
     With a `spread`, as many log standard deviations follow the outputs. They are a learned
     vector ("constant"), a second output layer ("layer"), the same through brax's
-    `log(softplus(x) + 0.001)` ("softplus"), or the marginal of generalised state-dependent
-    exploration ("gsde").
+    `log(softplus(x) + 0.001)` ("softplus") or through a tanh that spans -5 to 2 ("tanh"), or the
+    marginal of generalised state-dependent exploration ("gsde").
     """
 
     hidden: tuple[int, ...]
@@ -92,11 +93,14 @@ class MLP(nn.Module):
 
     def _log_std(self, features: Array) -> Array:
         narrow = nn.initializers.constant(-1.0)
-        if self.spread in ("layer", "softplus"):
+        if self.spread in ("layer", "softplus", "tanh"):
             zeros = nn.initializers.zeros_init()
             layer = nn.Dense(self.outputs, kernel_init=zeros, bias_init=narrow, name=LOG_STD)
             if self.spread == "softplus":
                 return jnp.log(jax.nn.softplus(layer(features)) + 1e-3)
+            if self.spread == "tanh":
+                low, high = TANH_LOG_STD_RANGE
+                return low + (high - low) / 2 * (1 + jnp.tanh(layer(features)))
             return jnp.clip(layer(features), *LOG_STD_RANGE)
         if self.spread == "gsde":
             log_std = self.param(LOG_STD, narrow, (features.shape[-1], self.outputs), jnp.float32)

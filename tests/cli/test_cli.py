@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from ctypes.util import find_library
 from pathlib import Path
@@ -175,3 +176,64 @@ def test_commands_keep_compiled_code_and_the_library_does_not(tmp_path):
         check=True,
     )
     assert any((tmp_path / "pdjax" / sys.implementation.cache_tag).glob("jit_play_one*"))
+
+
+def test_the_version_is_that_of_the_installed_package(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert capsys.readouterr().out == f"pdjax {version}\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "lines"),
+    [
+        (
+            "runs/rsl_rl_2.1.1_lstm",
+            "kind rsl_rl checkpoint|normaliser mean and std|layers LSTM 5 -> 3|dense 3 -> 6|elu"
+            "|memory a state of 6 numbers|parameters 182",
+        ),
+        (
+            "runs/rl_games_1.1.4_mlp --settings none",
+            "settings none|normaliser mean and std, clipped at 5|activation, not recorded",
+        ),
+        ("runs/rl_games_1.1.4_mlp --settings none --activation tanh", "tanh|dense 4 -> 2"),
+        (
+            "runs/rsl_rl_6.1.0_beta --settings none",
+            "kind torch file|actor_state_dict.mlp.4.bias (4,)",
+        ),
+        (
+            "sb3_stacks/cnn_stack_2 --frame-stack 2",
+            "layers Nature CNN (36, 44, 4) -> 6|memory 2 frames",
+        ),
+        ("onnx/playground.onnx", "kind ONNX graph|normaliser in the graph|memory none"),
+        ("team_version_2.safetensors", "kind pdjax file|agent agent_1|worker|layers dense 4 -> 3"),
+    ],
+)
+def test_inspect_says_what_a_file_holds(arguments, lines, capsys, monkeypatch):
+    monkeypatch.chdir(DATA)
+    assert main(["inspect", *arguments.split()]) == 0
+    shown = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert set(lines.split("|")) <= set(shown)
+
+
+def test_inspect_gives_json_and_refuses_what_is_no_policy(capsys):
+    assert main(["inspect", str(DATA / "multi_task_version_1.safetensors"), "--json"]) == 0
+    tasks = json.loads(capsys.readouterr().out)["tasks"]
+    assert tuple(tasks) == pdjax.load(DATA / "multi_task_version_1.safetensors").tasks
+    assert main(["inspect", str(ROOT / "LICENSE")]) == 2
+    assert "not a policy file" in capsys.readouterr().err
+
+
+def test_a_students_activation_is_never_taken_for_its_teachers(capsys):
+    teacher = [
+        "distill",
+        "--teacher",
+        str(DATA / "runs/skrl_1.1.0_by_hand"),
+        "--env",
+        "CartPole-v1",
+    ]
+    assert main([*teacher, "--activation", "elu"]) == 2
+    assert "--teacher-activation" in capsys.readouterr().err
+    assert main([*teacher, "--teacher-activation", "elu"]) == 2
+    assert "reads real (5,) observations" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Write Stable-Baselines3 agents of images, dicts and stacked frames in `sb3_stacks/`.
 
-Beside each are episodes that it played through SB3's own wrappers. It needs torch and SB3.
+Beside each are episodes that it played through SB3's own wrappers. It needs torch, SB3 and
+sb3-contrib.
 """
 
 import io
@@ -11,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
@@ -74,6 +76,19 @@ AGENTS = {
         lambda env: VecFrameStack(env, 2),
         {},
     ),
+    "lstm_stack_1": (RecurrentPPO, "MlpLstmPolicy", VECTOR, normalized, {"lstm_hidden_size": 4}),
+    "two_lstms_stack_2": (
+        RecurrentPPO,
+        "MultiInputLstmPolicy",
+        Dict([("z", VECTOR), ("eye", CAMERA), ("a", Box(-9, 9, (2,)))]),
+        lambda env: VecFrameStack(normalized(env, norm_obs_keys=["z"]), 2),
+        {
+            "lstm_hidden_size": 4,
+            "n_lstm_layers": 2,
+            "enable_critic_lstm": False,
+            "features_extractor_kwargs": {"cnn_output_dim": 6},
+        },
+    ),
     "normalized_stack_3": (
         PPO,
         "MlpPolicy",
@@ -95,7 +110,7 @@ for name, (algorithm, kind, space, wrap, options) in AGENTS.items():
     folder.mkdir(parents=True, exist_ok=True)
     recorder = Recorder(space, Discrete(5) if algorithm is DQN else Box(-9, 9, (2,)))
     env = wrap(DummyVecEnv([lambda recorder=recorder: recorder]))
-    settings = {"n_steps": 64} if algorithm is PPO else OFF
+    settings = OFF if algorithm is DQN else {"n_steps": 64}
     options = {"net_arch": [7], **options}
     model = algorithm(kind, env, policy_kwargs=options, device="cpu", seed=0, **settings)
     model.train = lambda *args, **kwargs: None  # An optimiser's state would triple the file.
@@ -116,10 +131,11 @@ for name, (algorithm, kind, space, wrap, options) in AGENTS.items():
         statistics.save(folder / "vecnormalize.pkl")
 
     recorder.shown, actions = [], []
-    obs = env.reset()
+    obs, state, starts = env.reset(), None, None
     for _ in range(12):
-        actions.append(model.predict(obs, deterministic=True)[0])
-        obs = env.step(actions[-1])[0]
+        action, state = model.predict(obs, state, starts, deterministic=True)
+        actions.append(action)
+        obs, _, starts, _ = env.step(action)
     shown = recorder.shown[:12]
     parts = {k: [x[k] for x in shown] for k in space} if isinstance(space, Dict) else {"obs": shown}
     np.savez_compressed(folder / "reference.npz", action=np.concatenate(actions), **parts)

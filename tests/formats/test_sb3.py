@@ -224,15 +224,17 @@ def test_another_kind_of_zip_is_refused_by_name(tmp_path):
     (tmp_path / "policy.pt").write_bytes(
         zipfile.ZipFile(NORMALIZED / "model.zip").read("policy.pth")
     )
-    with pytest.raises(pdjax.InputError, match="torch wrote it"):
+    with pytest.raises(pdjax.InputError, match="only the weights of a Stable-Baselines3 agent"):
         pdjax.load(tmp_path / "policy.pt")
     with pytest.raises(pdjax.InputError, match="as a dataset does"):
         pdjax.load(DATA / "dataset_version_1.npz")
 
 
-def test_a_recurrent_agent_is_refused_by_name():
-    with pytest.raises(pdjax.InputError, match=r"RecurrentActorCriticPolicy.*from_function"):
-        pdjax.load(AGENTS / "ppo_recurrent")
+def test_a_recurrent_agent_starts_from_an_empty_memory():
+    reference = np.load(AGENTS / "ppo_recurrent/reference.npz")
+    action, state = pdjax.load(AGENTS / "ppo_recurrent").predict(reference["obs"])
+    np.testing.assert_array_equal(action, reference["action"])
+    assert state.shape == (len(action), 4)
 
 
 def test_no_part_of_an_agent_can_run_code(tmp_path):

@@ -2,18 +2,38 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from pdjax.errors import InputError
-from pdjax.formats.activations import from_jax
+from pdjax.formats.activations import from_jax, from_torch
 from pdjax.formats.sb3.archive import Agent
 from pdjax.formats.sb3.inputs import Inputs, lay_out
+from pdjax.formats.torch.layers import (
+    Activation,
+    Chain,
+    Encoder,
+    Images,
+    Layer,
+    Linear,
+    Recurrence,
+    take_recurrences,
+)
 from pdjax.policy.encoders import NATURE, Encoded, Encoders
 from pdjax.policy.heads import Head
-from pdjax.policy.networks import ACTIVATIONS, LOG_STD, MLP, LogStd, Params
+from pdjax.policy.networks import (
+    ACTIVATIONS,
+    LOG_STD,
+    MLP,
+    FeedForward,
+    LogStd,
+    Network,
+    Params,
+    dense_layers,
+)
 from pdjax.policy.spaces import Box, Discrete, Image
 
 # Where each policy class keeps its layers, in the order they run.
@@ -23,19 +43,23 @@ _LAYERS = {
     "ARSPolicy": ("action_net",),
     "DQNPolicy": ("q_net.q_net",),
     "QRDQNPolicy": ("quantile_net.quantile_net",),
+    "RecurrentActorCriticPolicy": ("mlp_extractor.policy_net", "action_net"),
     "SACPolicy": ("actor.latent_pi", "actor.mu"),
     "TD3Policy": ("actor.mu",),
     "TQCPolicy": ("actor.latent_pi", "actor.mu"),
 }
-_ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
 _EXTRACTORS = [
     f"stable_baselines3.common.torch_layers.{name}"
     for name in ("CombinedExtractor", "FlattenExtractor", "NatureCNN")
 ]
-_WRAP_IT = "Rewrite its actor as a JAX function and wrap that with pdjax.from_function."
+_WRAP_IT = "Load the model in Python, and pass it as the teacher."
+# From a chain of layers and the count of its inputs.
+AsNetwork = Callable[[Chain, int], tuple[Network, Params]]
 
 
-def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
+def convert(
+    agent: Agent, frames: int, as_network: AsNetwork
+) -> tuple[Network, Params, Head, Inputs]:
     policy_class, options = _policy_class(agent), agent.policy_options()
     extractor = options.get("features_extractor_class")
     if extractor and extractor.name not in _EXTRACTORS:
@@ -47,7 +71,11 @@ def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
     spaces = agent.observed_spaces()
     pixels = agent.pixels() if options.get("normalize_images", True) else set()
     inputs = lay_out(spaces, agent.pixels() | encoders.keys(), pixels, frames)
-    images, layers[0]["kernel"] = _reordered(inputs, encoders, layers[0]["kernel"])
+    if cells := take_recurrences(unused, "lstm_actor"):
+        images, kernel = _reordered(inputs, encoders, cells[0].from_input.kernel)
+        cells[0] = cells[0]._replace(from_input=cells[0].from_input._replace(kernel=kernel))
+    else:
+        images, layers[0]["kernel"] = _reordered(inputs, encoders, layers[0]["kernel"])
     if "MultiBinary" in agent.value("action_space").name:  # A Bernoulli logit y is the pair (0, y).
         layers[-1] = {
             name: np.stack([np.zeros_like(x), x], -1).reshape(*x.shape[:-1], -1)
@@ -70,12 +98,33 @@ def convert(agent: Agent, frames: int) -> tuple[MLP, Params, Head, Inputs]:
     network = module(
         hidden=tuple(layer["kernel"].shape[1] for layer in layers[:-1]),
         outputs=last_kernel.shape[1],
-        activation=_activation(agent, "tanh" if policy_class == "ActorCriticPolicy" else "relu"),
+        activation=_activation(agent, "tanh" if "ActorCritic" in policy_class else "relu"),
         use_bias="bias" in layers[0],
         spread=log_std_kind,
     )
     head = _head(agent, policy_class, options, network)
-    return network, jax.device_put(params), head, inputs
+    if not cells:
+        return FeedForward(network), jax.device_put(params), head, inputs
+    size = frames * inputs.space.size
+    return *as_network(_with_cells(network, params, cells, size), size), head, inputs
+
+
+def _with_cells(module: MLP, params: Params, cells: list[Recurrence], size: int) -> Chain:
+    """RecurrentPPO's LSTM lies between the features and the dense layers."""
+    *dense, output = (Linear(**params[name]) for name in dense_layers(params))
+    hidden: list[Layer] = [*cells, *(x for y in dense for x in (y, Activation(module.activation)))]
+    if isinstance(module, Encoders):
+        (images, rest), encoders = module.places(size), []
+        for index, places in enumerate(images):
+            found = [params[f"image_{index}_conv_{depth}"] for depth in range(len(NATURE))]
+            convolutions = [
+                (layer["kernel"].transpose(3, 2, 0, 1), layer["bias"], stride)
+                for layer, (_, _, stride) in zip(found, NATURE, strict=True)
+            ]
+            last = Linear(**params[f"image_{index}_dense"])
+            encoders.append(Encoder(np.moveaxis(places, -1, 0), convolutions, last))
+        hidden.insert(0, Images(encoders, rest))
+    return Chain(hidden, output, (), module.spread, params.get(LOG_STD))
 
 
 def _policy_class(agent: Agent) -> str:
@@ -170,7 +219,7 @@ def _activation(agent: Agent, default: str) -> str:
         return default
     found = None
     if name.startswith("torch.nn."):
-        found = _ACTIVATIONS.get(name.rpartition(".")[2].lower())
+        found = from_torch(name.rpartition(".")[2])
     elif name.startswith("jax.nn."):
         found = from_jax(name.removeprefix("jax.nn."))
     if found is None:
@@ -183,7 +232,7 @@ def _activation(agent: Agent, default: str) -> str:
 def _head(agent: Agent, policy_class: str, options: dict[str, Any], network: MLP) -> Head:
     space = agent.action_space()
     if isinstance(space, Discrete):
-        if policy_class == "ActorCriticPolicy":
+        if "ActorCritic" in policy_class:
             return Head(space, "logits")
         epsilon = agent.array("exploration_rate")
         quantiles = network.outputs // space.size

@@ -32,7 +32,9 @@ NOT_AN_AGENT = (
     "it is a zip, but lacks the data and policy.pth of a Stable-Baselines3 agent. Pass the file "
     "that model.save() wrote."
 )
-_NOT_THE_ACTOR = re.compile(r"critic|\w+_target\.|(mlp_extractor\.)?value_net\.|vf_features")
+_NOT_THE_ACTOR = re.compile(
+    r"(lstm_)?critic|\w+_target\.|(mlp_extractor\.)?value_net\.|vf_features"
+)
 
 
 def is_unpacked(folder: Path) -> bool:

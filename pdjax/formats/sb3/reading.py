@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pdjax.errors import InputError, require_count
-from pdjax.formats.checks import check_arrays
+from pdjax.formats.checks import check_import
 from pdjax.formats.sb3 import actor, ownership, vec_normalize
 from pdjax.formats.sb3.archive import NOT_AN_AGENT, Agent
 from pdjax.formats.sb3.folder import Folder
@@ -31,7 +31,13 @@ _SUCCESSORS = {
 _ANT_FORCE_INPUTS = 84
 
 
-def read(path: Path, normalizer: vec_normalize.Choice, frame_stack: int | None) -> Policy:
+def read(
+    path: Path,
+    normalizer: vec_normalize.Choice,
+    frame_stack: int | None,
+    as_network: actor.AsNetwork,
+) -> Policy:
+    """`as_network` builds a recurrent agent's network. The graphs behind it import this package."""
     agent, folder = Agent.read(path), Folder.around(path)
     if not agent.weights:
         if "policy" not in agent.data:
@@ -39,7 +45,7 @@ def read(path: Path, normalizer: vec_normalize.Choice, frame_stack: int | None) 
         agent = SbxAgent.of(agent)
     frames = frame_stack or folder.config.get("frame_stack", 1)
     require_count("frame_stack", frames, most=MAX_FRAMES)
-    network, params, head, inputs = actor.convert(agent, frames)
+    network, params, head, inputs = actor.convert(agent, frames, as_network)
     statistics = None
     if normalizer is not None and normalizer is not False:
         statistics = vec_normalize.Statistics.read(Path(normalizer).expanduser())
@@ -51,8 +57,8 @@ def read(path: Path, normalizer: vec_normalize.Choice, frame_stack: int | None) 
     # Statistics of one frame mean that the stack came after them, and was padded with their zero.
     padding = "mean" if found is not None and found.mean.ndim == 1 else "zeros"
     view = View(None, frames, padding) if frames > 1 else View()
-    policy = Policy(params, found, FeedForward(network), head, inputs.space, view=view)
-    check_arrays(policy)
+    policy = Policy(params, found, network, head, inputs.space, view=view)
+    check_import(policy)
     return policy.replace(task=_task(folder, policy), origin=Origin(*agent.last_episodes(), file))
 
 
@@ -74,6 +80,8 @@ def _ant_kwargs(policy: Policy, time_feature: bool) -> dict[str, Any]:
     forces = slice(size - time_feature - _ANT_FORCE_INPUTS, size - time_feature)
     if policy.normalizer is not None:
         never_varied = np.all(np.asarray(policy.normalizer.scale)[forces] > 1e3)
+    elif not isinstance(policy.network, FeedForward):
+        never_varied = np.False_
     else:  # Inputs that were always zero leave their weights within torch's initial range.
         weights = np.asarray(policy.params["layer_0"]["kernel"])[forces]
         never_varied = np.all(np.abs(weights) <= size**-0.5 + 1e-6)

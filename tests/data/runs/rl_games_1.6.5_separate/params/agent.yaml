@@ -1,0 +1,25 @@
+params:
+  model:
+    name: continuous_a2c_logstd
+  network:
+    name: actor_critic
+    separate: true
+    space:
+      continuous:
+        mu_activation: None
+        sigma_activation: None
+        fixed_sigma: false
+        mu_init: &id001
+          name: default
+        sigma_init: *id001
+    mlp:
+      units:
+      - 6
+      - 4
+      activation: swish
+      initializer: *id001
+  config:
+    name: Task
+    env_name: none
+    normalize_input: true
+    clip_actions: false

@@ -1,0 +1,18 @@
+num_steps_per_env: 8
+save_interval: 100
+clip_actions: null
+algorithm:
+  class_name: PPO
+  num_mini_batches: 1
+  num_learning_epochs: 1
+policy:
+  rnn_type: lstm
+  rnn_hidden_size: 3
+  class_name: ActorCriticRecurrent
+  activation: elu
+  actor_hidden_dims:
+  - 6
+  - 4
+  critic_hidden_dims:
+  - 2
+empirical_normalization: true
