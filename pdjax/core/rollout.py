@@ -224,11 +224,14 @@ def _rollout(
 _compiled_rollout = jax.jit(_rollout, static_argnums=(3, 4, 5))
 
 
-def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Array) -> Episodes:
+def run_episodes(
+    key: Array, actor: Actor, env: Env, starts: Array, wanted: Array, scores: int = 0
+) -> Episodes:
     """One whole episode for each key of `starts` that is `wanted`, with an `evaluated_actor`.
 
     If there are more than `env.width`, the actor has that many rows. They start from the first
-    keys, and each goes on to play its share of the other episodes.
+    keys, and each goes on to play its share of the other episodes. With `scores`, the actor's
+    extras are so many numbers for each row, whose sums take the place of returns.
     """
     count = len(starts)
     width = min(env.width or count, count)
@@ -236,10 +239,10 @@ def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Arra
     def wave(state: EnvState, turn: tuple[Array, Array]) -> tuple[EnvState, Episodes]:
         index, playing = turn
         state = env.restart(state, playing & (index > 0))
-        return _to_their_ends(jax.random.fold_in(key, index), actor, env, state, playing)
+        return _to_their_ends(jax.random.fold_in(key, index), actor, env, state, playing, scores)
 
     if width == count:
-        state, totals = _to_their_ends(key, actor, env, env.reset(starts), wanted)
+        state, totals = _to_their_ends(key, actor, env, env.reset(starts), wanted, scores)
     else:
         waves = jnp.pad(wanted, (0, -count % width)).reshape(-1, width)
         turns = jnp.arange(len(waves)), waves
@@ -250,7 +253,7 @@ def run_episodes(key: Array, actor: Actor, env: Env, starts: Array, wanted: Arra
 
 
 def _to_their_ends(
-    key: Array, actor: Actor, env: Env, start: EnvState, wanted: Array
+    key: Array, actor: Actor, env: Env, start: EnvState, wanted: Array, scores: int
 ) -> tuple[EnvState, Episodes]:
     Carry = tuple[Array, RolloutState, Episodes]
 
@@ -260,10 +263,11 @@ def _to_their_ends(
         active = ~state.ended
         step_key = jax.random.fold_in(key, time)
         given = ActiveRows(state.env.obs, active)
-        action, memory, clipped = actor.act(step_key, given, state.memory)
+        action, memory, extras = actor.act(step_key, given, state.memory)
         env_state, step = env.advance(state.env, action, active)
+        earned, clipped = (extras, False) if scores else (step.reward, extras)
         totals = Episodes(
-            jax.tree.map(jnp.add, totals.returns, only(active, step.reward)),
+            jax.tree.map(jnp.add, totals.returns, only(active, earned)),
             totals.lengths + active,
             totals.faulty | (active & step.faulty),
             totals.clipped + (active & clipped),
@@ -273,6 +277,8 @@ def _to_their_ends(
     zeros = Episodes(*(jnp.zeros(len(wanted), dtype) for dtype in EPISODE_TYPES))
     if isinstance(env, TeamEnv):
         zeros = zeros._replace(returns=dict.fromkeys(env.agents, zeros.returns))
+    if scores:
+        zeros = zeros._replace(returns=jnp.zeros((len(wanted), scores), jnp.float32))
     state = RolloutState(start, actor.initial_memory, ~wanted)
     _, state, totals = jax.lax.while_loop(
         lambda carry: in_any_run(~carry[1].ended), one_step, (jnp.int32(0), state, zeros)

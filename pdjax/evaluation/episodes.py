@@ -1,5 +1,6 @@
 """Playing numbered episodes with several policies, from the same starts."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,13 +14,15 @@ from pdjax.core.rollout import Actor, Episodes, evaluated_actor, rows, run_episo
 from pdjax.core.seeds import key_of
 from pdjax.core.sharding import replicated
 from pdjax.envs.base import Env
+from pdjax.envs.masks import finite_rows, only
 from pdjax.envs.team_env import TeamEnv
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Observation
+from pdjax.policy.spaces import Box, Observation
 from pdjax.policy.team import Team
 
 UNIFORM = -1  # The index of the player that acts at random.
+SHADOWED = -2  # Of the first player, while the others say what they would do in its place.
 Players = tuple[Policy | Team, ...]
 
 
@@ -58,16 +61,44 @@ def play_one(
         branches = list(map(branch, range(len(actors))))
         return jax.lax.switch(player % len(actors), branches, key, obs, memories)
 
-    action_key, starts, wanted = _keys(env, block)
     actor = Actor(act, [each.initial_memory for each in actors])
+    return _as_arrays(env, _play_block(env, actor, block))
+
+
+@jax.jit
+def play_shadowed(env: Env, players: Players, sampling: Sampling, block: Block) -> Episodes:
+    """In place of each return, sums over the episode of three things, as means over the teachers.
+
+    They are the student's squared error, or share of wrong choices; the square of the teacher's
+    action; and each element of that action.
+    """
+    student = _actors(env, players[:1], sampling)[0]
+    actors, space = [student, *_actors(env, players[1:], Sampling(False))[:-1]], env.action_space
+
+    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, Array]:
+        steps = (each.act(key, obs, own) for each, own in zip(actors, memories, strict=True))
+        actions, later, _ = zip(*steps, strict=True)
+        flat = jnp.stack([jnp.float32(x).reshape(len(x), -1) for x in actions])
+        own, labels = flat[:1], flat[1:]
+        errors = jnp.square(own - labels) if isinstance(space, Box) else jnp.float32(own != labels)
+        means = [x.mean(-1, keepdims=True) for x in (errors, jnp.square(labels))]
+        scores = jnp.concatenate([*means, labels], -1).mean(0)
+        return actions[0], list(later), only(finite_rows(scores), scores)
+
+    actor = Actor(act, [each.initial_memory for each in actors])
+    return _as_arrays(env, _play_block(env, actor, block, scores=2 + math.prod(space.shape)))
+
+
+def _play_block(env: Env, actor: Actor, block: Block, scores: int = 0) -> Episodes:
+    action_key, starts, wanted = _keys(env, block)
     if env.width != env.episode_batch or env.width == 1:
-        return _as_arrays(env, run_episodes(action_key, actor, env, starts, wanted))
+        return run_episodes(action_key, actor, env, starts, wanted, scores)
     # The rows of a vector environment may differ, as terrains do, so they take the episodes in
     # rotation, and in an order that makes the first hundred a fair sample.
     rotation = jnp.asarray(np.random.default_rng(0).permutation(env.width))
     places = jnp.roll(rotation, -block.first)
     order = jnp.argsort(places)
-    played = run_episodes(action_key, actor, env, starts[order], wanted[order])
+    played = run_episodes(action_key, actor, env, starts[order], wanted[order], scores)
     return Episodes(*(x[places] for x in played))
 
 

@@ -10,7 +10,7 @@ from pdjax.core.python.policy import python_policies
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
-from pdjax.evaluation.episodes import UNIFORM, Players
+from pdjax.evaluation.episodes import SHADOWED, UNIFORM, Players
 from pdjax.evaluation.faults import counted_returns
 from pdjax.policy.policy import Policy
 
@@ -83,6 +83,26 @@ class Evaluator:
         )
         return counted_returns(played[key], random, teachers)
 
+    def earned_nothing(self, played: Played, *others: str) -> bool:
+        """Whether the teachers, random actions and these players have met no reward at all."""
+        keys = [key for player in (TEACHER, RANDOM, *others) for key in self.members(player)]
+        return all(key in played and not played[key].returns.any() for key in keys)
+
+    def shadowed_key(self, player: str) -> str:
+        return f"{self.key(player)}_shadowed"
+
+    def shadowed_games(
+        self, stream: Stream, played: Played, player: str, count: int
+    ) -> tuple[Game, ...]:
+        key = self.shadowed_key(player)
+        return () if key in played else (Game(stream, key, SHADOWED, range(count)),)
+
+    def error_games(self, played: Played, player: str) -> tuple[Game, ...]:
+        """For a report with no reward: the episodes that the action error comes from."""
+        if not self.teachers or not self.earned_nothing(played, player):
+            return ()
+        return self.shadowed_games(Stream.REPORT, played, player, self.batch)
+
     def floor_games(self, played: Played, player: str) -> tuple[Game, ...]:
         """For a report with no share kept: the random episodes that value any faulty ones."""
         own = played.get(self.key(player))
@@ -141,4 +161,5 @@ class Missing(NamedTuple):
 
     @property
     def candidate(self) -> str | None:
-        return next((player_of(game.key) for game in self.games if game.player == 0), None)
+        own = (game for game in self.games if game.player in (0, SHADOWED))
+        return next((player_of(game.key) for game in own), None)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdjax.evaluation.action_match import lacks_reward, standing
 from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing
 from pdjax.evaluation.statistics import standard_error
 from pdjax.evaluation.stopping import Candidate, Verdict
@@ -35,8 +36,13 @@ class TeacherMatchStopper:
         self, state: MatchState, candidate: Candidate, tasks: Sequence[ValidationEpisodes]
     ) -> Missing | Verdict:
         (episodes,), name, loss = tasks, candidate.name, candidate.loss
-        batch = episodes.evaluator.batch
-        if missing := episodes.missing({RANDOM: batch, TEACHER: batch, name: batch}):
+        evaluator, batch = episodes.evaluator, episodes.evaluator.batch
+        is_open = evaluator.env.has_reward and not evaluator.earned_nothing(episodes.played)
+        if is_open and (missing := episodes.missing({RANDOM: batch, TEACHER: batch, name: batch})):
+            return missing
+        if found := lacks_reward(episodes):
+            return found if isinstance(found, Missing) else _by_actions(state, candidate, episodes)
+        if missing := episodes.missing({name: batch}):
             return missing
         lead, leads_clearly, unit = episodes.lead(TEACHER, batch)
 
@@ -74,6 +80,17 @@ class TeacherMatchStopper:
             kept=1 + gap * unit / lead if leads_clearly else np.nan,
             episodes=count,
         )
+
+
+def _by_actions(
+    state: MatchState, candidate: Candidate, episodes: ValidationEpisodes
+) -> Missing | Verdict:
+    if isinstance(found := standing(episodes, candidate.name, state.best), Missing):
+        return found
+    stalled = 0 if found.gained else state.stages_without_gain + 1
+    best = candidate.name if found.is_best else state.best
+    later = MatchState(found.matched, stalled, best, candidate.loss)
+    return Verdict(later, found.is_best, action_error=found.error)
 
 
 class EveryTaskState(NamedTuple):

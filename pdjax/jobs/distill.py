@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
@@ -167,7 +166,8 @@ def distill_job(
         )
     elif matching:
         stopper = TeacherMatchStopper()
-    elif evaluators:  # BPD's earlier students may earn more, but they have not been pruned yet.
+    elif evaluators and (env.has_reward or parts is None):
+        # BPD's earlier students may earn more, but they have not been pruned yet.
         stopper = PlateauStopper(evaluators[0].batch, keeps_last=pruning)
     else:
         assert parts is not None
@@ -190,12 +190,14 @@ def distill_results(runtime: Runtime, runs: Sequence[Finished]) -> list[DistillR
         (teachers, _, dataset, parts), selection = run.job.sources, run.state.selection
         student = own.policy if own else run.job.final_policy(run.state)
         report = next(compared) if teachers else against_dataset(own, student, dataset, times)
+        if parts:
+            error = held_out.action_error(student, parts.report)
+            report = report.with_action_error(error, student.action_space, "held-out steps")
         padded = selection.candidates[str(selection.best)]
         result = DistillResult(
             **stage_results.run_fields(run, report),
             policy=student,
             loss=run.job.loss,
-            action_error=held_out.action_error(student, parts.report) if parts else math.nan,
             pruning=Pruning.of(student, padded, report.teacher) if run.job.trims else None,
             diagnosis=None,
         )

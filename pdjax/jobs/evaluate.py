@@ -113,7 +113,7 @@ def measure(
         request = evaluator.request(policy, games, sample)
         answer = playing.play(runtime.single_run(), {0: (request, seed)})[0]
         played |= {game.key: episodes for game, episodes in answer.games.items()}
-        games = evaluator.floor_games(played, POLICY)
+        games = evaluator.floor_games(played, POLICY) or evaluator.error_games(played, POLICY)
     if all((each.faulty & (each.lengths == 1)).all() for each in played.values()):
         raise InputError(
             f"Every episode of {evaluator.env} had a NaN or infinity in its first step, even with "

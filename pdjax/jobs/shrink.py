@@ -122,7 +122,6 @@ def _result(runtime: Runtime, finished: Finished, loss: str, engine: str) -> Shr
         stop_reason=stop.reason,
         training_engine=engine,
         plan=plan_of(finished),
-        action_error=math.nan,
         pruning=Pruning.of(student, selection.candidates[selection.best], comparison.teacher),
         diagnosis=None,
         keep=keep,

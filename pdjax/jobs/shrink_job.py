@@ -9,6 +9,7 @@ from pdjax.core.pruning import without_dead_units
 from pdjax.core.seeds import Stream
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.gradual_pruning import PruningSchedule, PruningState
+from pdjax.evaluation.action_match import require_reward
 from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluate, Evaluator, Missing
 from pdjax.evaluation.teacher_record import require_recorded_returns
 from pdjax.evaluation.threshold import ThresholdResult, ThresholdTest
@@ -118,7 +119,8 @@ class ShrinkJob(Job):
 
     def _teachers_check(self, selection: Selection) -> Missing | None:
         episodes = ValidationEpisodes(self.evaluator, selection.validation)
-        return require_recorded_returns(episodes) if self.check_teacher else None
+        missing = require_recorded_returns(episodes) if self.check_teacher else None
+        return missing or require_reward(episodes)
 
     def _rounds(self, search: SearchState) -> int:
         return search.effort * self.config.first_stage_rounds

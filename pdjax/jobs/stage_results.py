@@ -50,6 +50,11 @@ def plan_of(finished: Finished) -> Plan:
 
 def stop_reason(finished: Finished, reports: Sequence[Any]) -> str:
     """Validation chose the student, so only the reported episodes can show that it matched."""
+    log = finished.state.log
+    if finished.job.evaluators and not math.isnan(log[-1].validation_error):
+        if finished.stop == MATCHED:
+            return "the student's actions matched the teacher's"
+        return finished.stop.reason.replace("validation return", "validation error")
     if finished.stop != MATCHED or not finished.job.evaluators:
         return finished.stop.reason
     shares = [each.kept for each in reports]

@@ -145,7 +145,8 @@ class StagedJob(Job):
         wanted = dict.fromkeys(players, self.episodes)
         for evaluator in self.evaluators:
             games = evaluator.games(Stream.REPORT, state.report, wanted)
-            if games := games or evaluator.floor_games(state.report, best):
+            games = games or evaluator.floor_games(state.report, best)
+            if games := games or evaluator.error_games(state.report, best):
                 return evaluator.request(self.final_policy(state), games)
         return None
 

@@ -72,6 +72,8 @@ def train_job(
     **options: Any,
 ) -> StagedJob:
     check_goal(target_return, episodes)
+    if not env.has_reward:
+        raise InputError(f"{env} has no reward to learn from. Give it one, or distil a teacher.")
     starts = () if init is None else as_policies([init])
     if starts and (shaping := sorted(options.keys() & {"hidden", "network"})):
         raise InputError(

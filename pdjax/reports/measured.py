@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pdjax.evaluation.action_match import ActionError
 from pdjax.evaluation.episodes import UNIFORM
 from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluator, Played
 from pdjax.evaluation.share_kept import Share, shares_kept
@@ -81,11 +82,22 @@ def _comparison(run: Measured, share: Share, times: dict[str, Any]) -> Compariso
     for policy, key in zip(teachers, run.evaluator.members(TEACHER), strict=True):
         earned = run.evaluator.member_returns(run.played, key)
         notes += filter(None, [shortfall(policy, earned, random.returns, run.evaluator.env)])
-    if math.isnan(share.kept):
+    shadowed = run.played.get(run.evaluator.shadowed_key(run.name))
+    if shadowed is not None and run.evaluator.env.has_reward:
+        notes.append(
+            "No episode earned any reward, so there is no share kept. If the teacher should earn "
+            "one, check its task, wrappers and normaliser."
+        )
+    elif shadowed is None and math.isnan(share.kept):
         notes.append(
             "The teacher is not clearly better than random actions, so no share of its gain can "
             "be kept. If it should be, check its task, wrappers and normaliser."
         )
     if len(teachers) > 1:
         notes.append(f"The teacher's figures are the mean over {len(teachers)} teachers.")
-    return Comparison.of((student, teacher, random), share, tuple(notes), times)
+    compared = Comparison.of((student, teacher, random), share, tuple(notes), times)
+    if shadowed is None:
+        return compared
+    space = run.evaluator.env.action_space
+    error = ActionError.of(shadowed, space).size
+    return compared.with_action_error(error, space, "the student's own states")

@@ -33,13 +33,13 @@ def learning_curve(
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     returns, losses = figure.subplots(1, 2)
     unit = "samples" if log[0].samples < log[-1].samples else "updates"
-    steps, played = [getattr(stage, unit) for stage in log], len(reported.returns) > 0
+    steps, played = [getattr(stage, unit) for stage in log], log[-1].validation_episodes > 0
     validated = [stage.validation_return if played else stage.validation_error for stage in log]
     returns.plot(steps, validated, "o-", color="C0", label="validation")
     if played:
         chosen = [step for step, stage in zip(steps, log, strict=True) if stage.is_best][-1]
         returns.plot([chosen] * 2, reported.interval, "_-", color="C3", label="reported")
-    if teacher is not None and len(teacher.returns):
+    if played and teacher is not None and len(teacher.returns):
         returns.axhline(teacher.mean, color="C2", label="teacher")
         returns.axhspan(*teacher.interval, color="C2", alpha=0.15)
     returns.set(ylabel="mean return" if played else "action error")

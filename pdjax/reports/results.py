@@ -13,7 +13,7 @@ from pdjax.evaluation.statistics import Interval, mean_interval
 from pdjax.formats.files import PathLike
 from pdjax.formats.native.writing import file_bytes
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Box
+from pdjax.policy.spaces import ActionSpace, Box
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -120,11 +120,22 @@ class Evaluation(Report):
         mean, low, high = (_number(x, digits) for x in (self.mean, *self.interval))
         return f"{label:<8} {mean} [{low}, {high}]{size}"
 
+    @property
+    def mean_length(self) -> float:
+        return float(self.lengths.mean()) if len(self.lengths) else math.nan
+
+    def by_length(self) -> "Evaluation":
+        """With its lengths for returns, to show where there is no reward."""
+        return Evaluation.of(self.lengths, self.lengths, self.env, num_params=self.num_params)
+
+    def heading(self, measure: str = "return") -> str:
+        return f"{measure:<8} mean [95% interval] of {len(self.returns)} episodes"
+
     def _lines(self) -> list[str]:
-        return [
-            f"return   mean [95% interval] of {len(self.returns)} episodes",
-            self.line("policy"),
-        ]
+        if len(self.returns) and not self.returns.any():
+            heading = f"{self.heading('length')}, none of which earned any reward"
+            return [heading, self.by_length().line("policy")]
+        return [self.heading(), self.line("policy")]
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -137,6 +148,10 @@ class Comparison(Report):
     kept: float  # (student - floor) / (teacher - floor). NaN is explained in `notes`.
     kept_interval: Interval
     floor: float  # The random return, unless that is too far below the teacher's to compare with.
+    # The RMS, or the share of wrong choices: on held-out steps of a dataset; or where there is no
+    # reward, on the student's own states.
+    action_error: float
+    error_text: str
 
     @staticmethod
     def of(
@@ -157,19 +172,39 @@ class Comparison(Report):
             kept=share.kept,
             kept_interval=share.interval,
             floor=share.floor,
+            action_error=math.nan,
+            error_text="",
             **times,
         )
 
+    @property
+    def lacks_reward(self) -> bool:
+        players = self.student, self.teacher, self.random
+        return len(self.student.returns) > 0 and not any(x.returns.any() for x in players)
+
+    def with_action_error(self, error: float, space: ActionSpace, where: str) -> Self:
+        size = f"{error:.3g} RMS" if isinstance(space, Box) else f"{error:.2%} of choices"
+        return dataclasses.replace(self, action_error=error, error_text=f"{size} on {where}")
+
+    def _figures(self) -> dict[str, Any]:
+        return {name: x for name, x in super()._figures().items() if name != "error_text"}
+
     def _lines(self) -> list[str]:
+        errors = [f"error    {self.error_text}"] if self.error_text else []
         if not len(self.student.returns):
-            return ["return   not measured", f"student  {self.student.num_params:,} parameters"]
-        return self.return_lines("teacher", "student")
+            size = f"student  {self.student.num_params:,} parameters"
+            return ["return   not measured", size, *errors]
+        return [*self.return_lines("teacher", "student"), *errors]
 
     def return_lines(self, teacher: str, student: str) -> list[str]:
         """With those labels."""
+        if self.lacks_reward:
+            players = {teacher: self.teacher, student: self.student, "random": self.random}
+            lines = (each.by_length().line(label) for label, each in players.items())
+            return [self.student.heading("length"), *lines]
         raised = self.floor > self.random.mean + 1e-6 * abs(self.random.mean) + 1e-9
         return [
-            self.student._lines()[0],
+            self.student.heading(),
             *(self.teacher.line(teacher), self.student.line(student), self.random.line("random")),
             f"kept     {share_text(self.kept, self.kept_interval)}"
             + (f" of the lead over a floor of {self.floor:,.4g}" if raised else ""),
@@ -186,7 +221,7 @@ class Stage(NamedTuple):
     validation_return: float
     validation_kept: float
     validation_episodes: int
-    validation_error: float  # Of actions, where there is a dataset and no environment.
+    validation_error: float  # Of actions, where there is no return to go by.
     is_best: bool
     validation_seconds: float  # For this stage alone, with any compiling that it took.
     compile_seconds: float  # Up to the end of this stage's training.
@@ -295,7 +330,6 @@ class Training(Report):
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class DistillResult(Comparison, Training):
     loss: str
-    action_error: float  # On held-out steps of a dataset: the RMS, or the share of wrong choices.
     pruning: Pruning | None
     diagnosis: Diagnosis | None
 
@@ -308,12 +342,6 @@ class DistillResult(Comparison, Training):
 
     def _lines(self) -> list[str]:
         lines = super()._lines()
-        if not math.isnan(self.action_error):
-            real = isinstance(self.policy.action_space, Box)
-            error = (
-                f"{self.action_error:.3g} RMS" if real else f"{self.action_error:.2%} of choices"
-            )
-            lines.append(f"error    {error} on held-out steps")
         lines += map(str, filter(None, [self.pruning, self.diagnosis]))
         return [*lines, *self._training_lines(self.loss)]
 

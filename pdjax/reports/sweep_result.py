@@ -57,6 +57,10 @@ class SweepResult(Sequence[Any]):
     def measure(self) -> str:
         """The column that the summary is of: "kept", or else "return", or else "action_error"."""
         sound = [row for row in self.table if not row["diverged"]]
+        if sound and all(
+            row["return"] == 0 and math.isfinite(row["action_error"]) for row in sound
+        ):
+            return "action_error"  # There is no reward.
         known = (x for x in ("kept", "return") if all(math.isfinite(row[x]) for row in sound))
         return next(known, "action_error")
 

@@ -10,7 +10,14 @@ import numpy as np
 
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream, key_data
-from pdjax.evaluation.episodes import Block, Sampling, play_one, play_together
+from pdjax.evaluation.episodes import (
+    SHADOWED,
+    Block,
+    Sampling,
+    play_one,
+    play_shadowed,
+    play_together,
+)
 from pdjax.evaluation.evaluator import Evaluate, Game
 from pdjax.runtime.runs import Runs
 
@@ -41,7 +48,7 @@ def play(runs: Runs, requests: Mapping[int, tuple[Evaluate, int]]) -> dict[int, 
         program = program_of(request)
         calls_of = _calls_in_turn if request.env.width else _calls
         for call in calls_of(request, seed):
-            alike[program, call.same].append((run, call))
+            alike[program, call.function, call.same].append((run, call))
     pieces: dict[int, dict[Piece, Episodes]] = {run: {} for run in requests}
     steps = dict.fromkeys(requests, 0)
     for calls in alike.values():
@@ -106,15 +113,20 @@ def _calls(request: Evaluate, seed: int) -> Iterator[_Call]:
         bounds = np.int32(piece.numbers.start), np.int32(piece.numbers.stop)
         return Block(key_data(seed, piece.game.stream), *bounds)
 
-    if not request.blocks:
-        for piece in pieces_of(request):
-            yield _Call(
-                play_one, (*fixed, block(piece)), (np.int32(piece.game.player),), {(): piece}
-            )
+    pieces = []
+    for piece in pieces_of(request):
+        if piece.game.player == SHADOWED:
+            yield _Call(play_shadowed, (*fixed, block(piece)), (), {(): piece})
+        elif not request.blocks:
+            player = np.int32(piece.game.player)
+            yield _Call(play_one, (*fixed, block(piece)), (player,), {(): piece})
+        else:
+            pieces.append(piece)
+    if not pieces:
         return
     shape = len(request.players) + 1, request.blocks
     waiting: list[list[Piece]] = [[] for _ in range(shape[0])]
-    for piece in pieces_of(request):
+    for piece in pieces:
         waiting[piece.game.player].append(piece)
     for first in range(0, max(map(len, waiting)), request.blocks):
         places: dict[tuple[int, ...], Piece] = {
