@@ -14,12 +14,8 @@ from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pict
 from pdjax.errors import InputError, require_choice, require_count, require_extra
 from pdjax.machine import core_count, memory_bytes
 
-_WIDTHS = (
-    20,
-    8,
-    4,
-    2,
-)  # The first that fits. Few, so that noise in a size seldom changes the choice.
+# The first that fits is used. They are few, so that noise in a size seldom changes the choice.
+_WIDTHS = 20, 8, 4, 2
 _MOST_BYTES = 640 * 2**20
 _MOST_ENVS = 4096
 _LARGE_BYTES = 80 * 2**20  # Building one briefly takes thrice its size, so these are built in turn.
