@@ -12,13 +12,21 @@ from flax import traverse_util
 from jax import Array
 from numpy.typing import ArrayLike
 
-from pdjax.errors import InputError
+from pdjax.errors import InputError, option
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import LOG_STD, MLP, Memory, Network, Params, dense_layers
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.origin import Origin
 from pdjax.policy.reading import Reading
-from pdjax.policy.spaces import ActionSpace, Observation, Shape, Space, as_arrays, batch_shape_of
+from pdjax.policy.spaces import (
+    ActionSpace,
+    Box,
+    Observation,
+    Shape,
+    Space,
+    as_arrays,
+    batch_shape_of,
+)
 from pdjax.policy.task import Task
 from pdjax.policy.view import Sensors, View, stack_frames, stack_memory_size
 
@@ -120,16 +128,35 @@ class Policy:
 
     def network_inputs(self, flat: Array, memory: Memory) -> tuple[Array, Array | None, Memory]:
         """What the network reads; the next memory of frames, if any; and the network's memory."""
-        inputs, earlier = self.view.frame(self.observation_space, flat), None
-        if self.history_size:
-            earlier, memory = jnp.split(memory, [self.history_size], -1)
-            inputs, earlier = stack_frames(inputs, earlier, self.padding)
+        inputs, earlier, memory = self.frames(flat, memory)
         if self.normalizer is not None:
             inputs = self.normalizer(inputs)
-        return (
-            inputs.reshape(*flat.shape[:-1], -1) if self.history_size else inputs,
-            earlier,
-            memory,
+        return self.view.laid_out(inputs) if self.history_size else inputs, earlier, memory
+
+    def frames(self, flat: Array, memory: Memory) -> tuple[Array, Array | None, Memory]:
+        """The same before the normaliser, and with an axis of frames if there is a history."""
+        frame = self.view.frame(self.observation_space, flat)
+        if not self.history_size:
+            return frame, None, memory
+        earlier, memory = jnp.split(memory, [self.history_size], -1)
+        return *stack_frames(frame, earlier, self.padding), memory
+
+    def with_stacked_input(self) -> Self:
+        """The same network for a caller that keeps the history, and passes it as one vector."""
+        if not self.history_size:
+            raise InputError(
+                f"This policy reads no stack of frames. Distil one with {option('history', 5)}."
+            )
+        shape, normalizer = (self.view.history, self.seen_space.size), self.normalizer
+        if normalizer is not None:
+            fields = (self.view.laid_out(jnp.broadcast_to(x, shape)) for x in normalizer)
+            normalizer = Normalizer(*fields)
+        return self.replace(
+            normalizer=normalizer,
+            observation_space=Box((math.prod(shape),)),
+            task=None,
+            view=View(),
+            sensors=Sensors(),
         )
 
     def step(

@@ -21,10 +21,39 @@ class View:
     selection: tuple[int | str, ...] | None = None  # Flat indices of an array, or keys of a dict.
     history: int = 1  # Frames, the current one included, oldest first.
     padding: str = "first"  # Before an episode: "first" (frame), "zeros" or (normaliser's) "mean".
+    # If given, they add up to a frame, and the network reads all the frames of each term in turn.
+    term_sizes: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, space: Space, selection: Any, history: int, padding: str = "first") -> "View":
+    def of(
+        cls,
+        space: Space,
+        selection: Any,
+        history: int,
+        padding: str = "first",
+        term_sizes: Any = (),
+    ) -> "View":
         """A checked view of `space`. Negative indices count from the end."""
+        view, name = cls._selecting(space, selection, history, padding), option("term_sizes")
+        if np.ndim(term_sizes) != 1:
+            raise InputError(f"{name} must be a list of whole numbers, not {term_sizes!r}.")
+        if not len(term_sizes):
+            return view
+        for size in term_sizes:
+            require_count("term_sizes", size)
+        if history == 1:
+            raise InputError(
+                f"{name} lays out several frames. Say how many with {option('history')}."
+            )
+        if (total := sum(term_sizes)) != (size := view.space(space).size):
+            raise InputError(
+                f"{name} adds up to {total}, but each of the {history} frames has {size} numbers. "
+                "Give the size of each term in one frame."
+            )
+        return dataclasses.replace(view, term_sizes=tuple(map(int, term_sizes)))
+
+    @classmethod
+    def _selecting(cls, space: Space, selection: Any, history: int, padding: str) -> "View":
         require_count("history", history, most=MAX_FRAMES)
         require_choice("padding", padding, ("first", "zeros", "mean"))
         if selection is None:
@@ -66,6 +95,17 @@ class View:
             return np.array(self.selection)
         read = [key in self.selection for key, _ in whole.parts]
         return np.flatnonzero(np.repeat(read, [part.size for _, part in whole.parts]))
+
+    def stack_order(self, size: int) -> np.ndarray:
+        """For each of the network's inputs, its place among frames of `size` end to end."""
+        places = np.arange(self.history * size).reshape(self.history, size)
+        terms = np.split(places, np.cumsum(self.term_sizes[:-1], dtype=int), axis=1)
+        return np.concatenate([term.ravel() for term in terms])
+
+    def laid_out(self, frames: Array) -> Array:
+        """`[..., frames, size]` as the one vector that the network reads."""
+        flat = frames.reshape(*frames.shape[:-2], -1)
+        return flat[..., self.stack_order(frames.shape[-1])] if self.term_sizes else flat
 
     def frame(self, whole: Space, flat: Array) -> Array:
         return flat if self.selection is None else flat[..., self.indices(whole)]
