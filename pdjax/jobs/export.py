@@ -54,7 +54,8 @@ def export(
         policy: A policy with a built-in network, or its path.
         out: Ends in ".onnx", or in ".c" to write that and its header.
         int8: Store the weights as int8, with a scale for each channel.
-        inputs: "whole" takes the whole observation; "student" only what the policy reads of it.
+        inputs: "whole" takes the whole observation; "student" only what the policy reads of it;
+            "stacked" its history of that as one vector, which the caller then keeps.
         env: Anything that `make_env` takes. The export is then checked on its observations, and
             an int8 policy's return is measured, after fine-tuning if rounding cost over a point.
         seed: Decides the observations, any fine-tuning and all episodes.
@@ -63,7 +64,7 @@ def export(
     """
     runtime = Runtime()
     require_flag("int8", int8)
-    require_choice("inputs", inputs, ("whole", "student"))
+    require_choice("inputs", inputs, ("whole", "student", "stacked"))
     check_comparison_episodes(episodes)
     paths = output_paths(out)
     targets = [check_writable(path) for path in paths]
@@ -103,6 +104,10 @@ def export(
         written = exported.replace(observation_space=original.seen_space, view=whole_view)
         obs = np.ascontiguousarray(obs[:, seen_places(original)])
     memory = np.asarray(given.memory, np.float32).reshape(len(obs), memory_size(original))
+    if inputs == "stacked":
+        written = exported.with_stacked_input()
+        frames, _, own = original.frames(original.observation_space.flatten(given.obs), memory)
+        obs, memory = np.asarray(original.view.laid_out(frames)), np.asarray(own)
     built = _build(written, grid, paths[0], obs, memory)
     errors = None
     if built.answers is None:

@@ -80,6 +80,8 @@ def lower(policy: Policy, grid: Grid) -> list[Step]:
     if policy.normalizer is not None:
         *terms, limit = (_spread(field, frames, size) for field in policy.normalizer)
         steps += [Affine(*terms), Clip(-limit, limit)]
+    if policy.view.term_sizes:
+        steps.append(Gather(policy.view.stack_order(size)))
     if isinstance(network := policy.network, Recurrent):
         layers = (_dense(params[name], grid.get(name)) for name in (FROM_INPUT, FROM_STATE))
         steps.append(Recur(network.cell, network.units, policy.history_size, *layers))

@@ -71,7 +71,9 @@ def _describe(policy: Policy) -> dict[str, Any]:
         "network": {"type": kind} | {name: getattr(module, name) for name in network_fields(kind)},
         "head": vars(policy.head) | {"space": describe_space(policy.action_space)},
         "task": describe_task(policy.task),
-        "view": vars(policy.view),
+        "view": {
+            k: x for k, x in vars(policy.view).items() if x != ()
+        },  # So more releases read it.
         "sensors": vars(policy.sensors),
     }
     if policy.reading.is_open:
