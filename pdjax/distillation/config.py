@@ -41,6 +41,7 @@ class SupervisedConfig(Config):
 
     student_obs: Any = static(None)  # The indices, or the keys of a dict, that the student reads.
     history: int = static(1)  # How many frames it reads.
+    term_sizes: tuple[int, ...] = static(())  # With these, it reads each term's frames together.
     memory: Cell | None = static(None)
     memory_size: int = static(64)
     sequence_length: int = static(12)  # Steps that gradients flow through. A third only warm up.

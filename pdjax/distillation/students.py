@@ -110,7 +110,12 @@ class StudentSpec:
         self._spaces, self._config = spaces, config
         self._loss_name, self._objective = choose_objective(teachers, config)
         self.head = student_head(teachers, self._objective)
-        self.view = View.of(spaces.observation_space, config.student_obs, config.history)
+        self.view = View.of(
+            spaces.observation_space,
+            config.student_obs,
+            config.history,
+            term_sizes=config.term_sizes,
+        )
         self.frame_size = self.view.space(spaces.observation_space).size
         config.sensors.check(self.frame_size)
         flat = config.network or config.memory or config.history > 1
