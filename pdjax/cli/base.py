@@ -86,7 +86,15 @@ class FileCommand(Command):
     """A Stable-Baselines3 agent's VecNormalize file, if it is not beside the zip; or "none" if
     its observations were not normalised."""
     frame_stack: int | None = None
-    """How many frames VecFrameStack gave a Stable-Baselines3 agent, if no zoo settings say."""
+    """How many frames a file reads at once. The policy then takes single frames."""
+    history_layout: Literal["frame", "term"] | None = None
+    """Whether whole frames follow one another in that stack, or each term's frames are together,
+    as in Isaac Lab and mjlab. Stable-Baselines3's VecFrameStack needs neither."""
+    term_sizes: tuple[int, ...] | None = None
+    """The size of each term in one frame, for a stack by term. It also lays out a new student's
+    --history."""
+    history_padding: Literal["first", "zeros"] = "first"
+    """What stands for the frames before an episode in that file's stack."""
     bounding: Literal["clip", "scale", "tanh"] | None = None
     """How an imported file's real outputs become actions: as they are (clip), or with -1 and 1 at
     the task's bounds (scale), also after a tanh. By default the file or the returns decide."""
@@ -98,7 +106,8 @@ class FileCommand(Command):
 
     def _file_options(self) -> dict[str, Any]:
         files = {name: getattr(self, name) for name in ("normalizer", "settings")}
-        names = "frame_stack", "bounding", "activation"
+        names = ["frame_stack", "history_layout", "term_sizes", "history_padding"]
+        names += ["bounding", "activation"]
         options = {name: getattr(self, name) for name in names}
         return options | {name: file != "none" and file for name, file in files.items()}
 

@@ -26,8 +26,17 @@ class _Teaching(TrainingCommand):
     check_teacher: bool = True
     """Go on even if the teacher earns far less than its file records."""
 
+    def _file_options(self) -> dict[str, Any]:
+        is_the_students = self.frame_stack is None and self.history is not None
+        unstacked = {"history_layout": None, "term_sizes": None}
+        return super()._file_options() | (unstacked if is_the_students else {})
+
     def _keywords(self, config: Any, *names: str) -> dict[str, Any]:
         names += ("check_teacher", "history", "observation_noise", "observation_delay")
+        if self.history_layout == "term" and self.term_sizes is None:
+            raise InputError("--history-layout term needs the size of each term, in --term-sizes.")
+        if (self.history or 1) > 1 and self.history_layout != "frame":
+            names += ("term_sizes",)
         keywords = super()._keywords(config, *names)
         if self.student_obs is not None:
             chosen = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in self.student_obs]
@@ -241,8 +250,9 @@ class Export(PolicyCommand):
     """NAME.onnx, or NAME.c to write that and NAME.h."""
     int8: bool = False
     """Store the weights as int8."""
-    inputs: Literal["whole", "student"] = "whole"
-    """Whether the export takes the whole observation, or only what the policy reads."""
+    inputs: Literal["whole", "student", "stacked"] = "whole"
+    """Whether the export takes the whole observation, only what the policy reads of it, or the
+    policy's history of that as one vector."""
     env: str | None = None
     """A task whose observations to check on. With --int8, the return is measured there, and the
     weights are fine-tuned if rounding cost any. By default there is none."""

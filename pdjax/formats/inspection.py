@@ -116,7 +116,9 @@ def _layers(policy: Policy) -> Iterator[str]:
 
 def _memory(policy: Policy) -> str:
     size = sum(map(np.size, jax.tree.leaves(policy.initial_memory())))
-    parts = [f"{policy.view.history} frames"] if policy.history_size else []
+    terms = ", ".join(map(str, policy.view.term_sizes))
+    frames = f"{policy.view.history} frames" + (f" by term ({terms})" if terms else "")
+    parts = [frames] if policy.history_size else []
     if size > policy.history_size:
         parts.append(f"a state of {size - policy.history_size:,} numbers")
     return " and ".join(parts) or "none"

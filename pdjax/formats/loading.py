@@ -21,6 +21,7 @@ from pdjax.formats.files import (
     with_optional_suffix,
 )
 from pdjax.formats.graph.wiring import Wiring
+from pdjax.formats.history import History, Layout, Padding, from_single_frames
 from pdjax.formats.native import reading as native_reading
 from pdjax.formats.sb3 import reading as sb3_reading
 from pdjax.formats.sb3.archive import is_unpacked
@@ -44,6 +45,9 @@ class Options:
 
     normalizer: PathLike | Literal[False] | None = None
     frame_stack: int | None = None
+    history_layout: Layout | None = None
+    term_sizes: Sequence[int] | None = None
+    history_padding: Padding = "first"
     bounding: Bounding | None = None
     activation: str | None = None
     settings: PathLike | Literal[False] | None = None
@@ -57,12 +61,19 @@ class Options:
         if not (self.settings is False or isinstance(self.settings, str | os.PathLike | None)):
             raise InputError(f"settings must be a YAML file's path, not {self.settings!r}.")
 
+    @property
+    def history(self) -> History:
+        return History(self.frame_stack, self.history_layout, self.term_sizes, self.history_padding)
+
 
 def load(
     source: PathLike,
     *,
     normalizer: PathLike | Literal[False] | None = None,
     frame_stack: int | None = None,
+    history_layout: Layout | None = None,
+    term_sizes: Sequence[int] | None = None,
+    history_padding: Padding = "first",
     bounding: Bounding | None = None,
     activation: str | None = None,
     settings: PathLike | Literal[False] | None = None,
@@ -80,8 +91,13 @@ def load(
         normalizer: For Stable-Baselines3: the VecNormalize file, if it is not beside the zip or
             the agent is in ONNX; or False to say that observations were not normalised. A pdjax
             file holds its own.
-        frame_stack: For Stable-Baselines3: how many frames VecFrameStack gave it, if no zoo
-            settings say. The policy then takes single frames, and stacks them in its memory.
+        frame_stack: How many frames the file reads at once. The policy then takes single frames,
+            and stacks them in its memory. Stable-Baselines3's VecFrameStack needs no more, and
+            the zoo's settings say even this.
+        history_layout: For any other stack: "frame" if whole frames follow one another, or "term"
+            if each term's frames are together, as in Isaac Lab and mjlab. The oldest come first.
+        term_sizes: The size of each term in one frame, in order. It implies "term".
+        history_padding: Whether an episode's "first" frame stands for those before it, or "zeros".
         bounding: For a file that names no task: its real outputs are actions ("clip"), or
             [-1, 1] stands for the task's bounds, as they are ("scale") or after a tanh ("tanh").
             By default the file decides, or else which of them earns most on the task.
@@ -96,7 +112,8 @@ def load(
         input_shapes: The shapes of inputs, by name and without the batch axis.
     """
     wiring = Wiring(action_output, state, start_flag, input_shapes)
-    options = Options(normalizer, frame_stack, bounding, activation, settings, wiring)
+    history = frame_stack, history_layout, term_sizes, history_padding
+    options = Options(normalizer, *history, bounding, activation, settings, wiring)
     with opened(source) as (path, as_known):
         policy = read(path, options)
     origin = getattr(policy, "origin", None)
@@ -136,8 +153,18 @@ def opened(source: PathLike) -> Iterator[tuple[Path, Callable[[object], str]]]:
 
 
 def read(path: Path, options: Options) -> Any:
+    kind, history = kind_of(path), options.history
+    policy = _read_as(kind, path, options)
+    # A command has one set of options for all its files, and pdjax's own know their history.
+    is_own = kind == "pdjax" or (kind == "onnx" and policy.network.knows_spaces)
+    if is_own or (kind in ("brax", "sb3") and not history.is_laid_out):
+        return policy
+    return from_single_frames(policy, history)
+
+
+def _read_as(kind: Kind, path: Path, options: Options) -> Any:
     normalizer, bounding, wiring = options.normalizer, options.bounding, options.wiring
-    match kind_of(path):
+    match kind:
         case "brax":
             return brax.read(path)
         case "checkpoint":
@@ -150,7 +177,8 @@ def read(path: Path, options: Options) -> Any:
         case "pdjax":
             return native_reading.read(path)
         case "sb3":
-            return sb3_reading.read(path, normalizer, options.frame_stack, as_network)
+            frames = 1 if options.history.is_laid_out else options.history.frames
+            return sb3_reading.read(path, normalizer, frames, as_network)
         case "torchscript":
             return script_reading.read(path, normalizer, bounding, wiring)
 
