@@ -14,7 +14,7 @@ from pdjax.envs.mujoco.models import driven_joints
 from pdjax.errors import InputError, suggest
 
 Fields = dict[str, Array]
-SETTABLE = ("qpos", "qvel", "act", "ctrl", "qfrc_applied", "xfrc_applied")
+SETTABLE: tuple[str, ...] = ("qpos", "qvel", "act", "ctrl", "qfrc_applied", "xfrc_applied")
 SETTABLE += ("mocap_pos", "mocap_quat", "userdata")
 # mj_step leaves these out. MuJoCo and MJX each have a call for either group.
 BODY_FORCES = frozenset({"cacc", "cfrc_ext", "cfrc_int"})

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from pdjax.errors import InputError
 
-ModelLike = str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec
+type ModelLike = str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec
 _SCALAR_JOINTS = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
 
 

@@ -121,8 +121,8 @@ class MujocoTask(Env):
         self._camera = Camera(model, camera)
 
         layout = Layout(model, frame_skip)
-        given = {"reset": reset, "observe": observe, "control": control, "reward": reward}
-        given |= {"terminate": terminate, "command": command}
+        given: dict[str, Any] = {"reset": reset, "observe": observe, "control": control}
+        given |= {"reward": reward, "terminate": terminate, "command": command}
         self._functions = Functions(layout, self.action_space, given)
         traced = self._functions.trace()
         self.observation_space = observation_space_like(traced.results["observe"])
