@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 
 def run(code, folder, monkeypatch):
     monkeypatch.chdir(folder)
+    (folder / "examples").symlink_to(ROOT / "examples")
     names = {}
     exec(code, names)
     return names
@@ -32,6 +33,9 @@ PAGES = {
     "shrinking": lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
     "students": lambda n: n["result"].kept > 0.97 and abs(n["action"][0]) <= 2,
     "environments": lambda n: n["step"].reward.shape == (8,),
+    "robots": lambda n: (
+        repr(n["task"]) in (ROOT / "docs/robots.md").read_text() and 5 < n["standing"].mean < 45
+    ),
     "training": lambda n: (
         n["student"].kept > 0.97 and n["tuned"].mean > 490 and n["returns"][1] > n["returns"][0]
     ),
