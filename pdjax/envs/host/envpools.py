@@ -1,6 +1,7 @@
 """envpool's tasks. It can step and reset any of its rows, but takes seeds only as it is built."""
 
 import ctypes
+import functools
 import sys
 import warnings
 from collections.abc import Hashable
@@ -27,6 +28,11 @@ def is_envpool(env: Any) -> bool:
     return hasattr(env, "all_env_ids") and hasattr(env, "async_reset")
 
 
+def envpool_limit(env: Any) -> int | None:
+    limit: int = env.config["max_episode_steps"]
+    return limit if limit < _NO_LIMIT else None
+
+
 class _Envpools(Pool[Batch]):
     engine = "envpool"
     _parts: list[Any]  # Pools of one size, which hold the rows in order.
@@ -42,9 +48,11 @@ class _Envpools(Pool[Batch]):
             write_rows(obs, first + info["env_id"], started)
 
     def _step(self, batch: Batch, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
-        shares = self._shares(rows)
+        shares, (name, dtype) = self._shares(rows), self._action_field
         for part, first, ids in shares:
-            part.send(actions[first + ids], ids)
+            # Left to infer the players' ids, envpool builds its whole config at each step.
+            own = actions[first + ids].astype(dtype, copy=False)
+            part.send({name: own, "env_id": ids, "players.env_id": ids})
         for part, first, _ in shares:
             obs, *signals, info = part.recv()
             own = first + info["env_id"]
@@ -55,11 +63,16 @@ class _Envpools(Pool[Batch]):
         require_pictures(self._parts[0], self.description.name)
         return np.asarray(self._parts[0].render(0)[0])
 
+    @functools.cached_property
+    def _action_field(self) -> tuple[str, Any]:
+        *_, (name, spec) = self._parts[0].spec.action_array_spec.items()
+        return name, spec.dtype
+
     def _shares(self, rows: np.ndarray) -> list[tuple[Any, int, np.ndarray]]:
         """Each part that holds any of them, its first row, and their ids within it."""
         if len(self._parts) > 1:
             return [(self._parts[row], row, np.zeros(1, np.int32)) for row in rows.tolist()]
-        return [(self._parts[0], 0, rows)] if len(rows) else []
+        return [(self._parts[0], 0, rows.astype(np.int32))] if len(rows) else []
 
 
 class GivenEnvpool(_Envpools):
@@ -162,11 +175,11 @@ def _described(env: Any, name: str) -> Description:
         )
     if env.config["max_num_players"] > 1:
         raise InputError(f"{name} has several players, and pdjax can play only one.")
-    limit, step = env.config["max_episode_steps"], env.config.get("ctrl_dt")
+    step = env.config.get("ctrl_dt")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*precision lowered")
         spaces = env.observation_space, env.action_space
-    return Description(name, *spaces, limit if limit < _NO_LIMIT else None, step and 1 / step)
+    return Description(name, *spaces, envpool_limit(env), step and 1 / step)
 
 
 def _return_freed_memory() -> None:

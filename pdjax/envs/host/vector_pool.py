@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from pdjax.envs.host.envpools import is_envpool
+from pdjax.envs.host.envpools import envpool_limit, is_envpool
 from pdjax.envs.host.identity import constructor_settings, numeric_settings
 from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pictures, write_rows
 from pdjax.envs.host.simulator import Normalisers, layers_of, name_of
@@ -183,6 +183,8 @@ def _declared_mode(env: Any) -> Any:
 def _time_limit(core: Any) -> int | None:
     if isinstance(core, _OF_SINGLE_ENVS):
         return max(core.get_attr(_LIMIT)) if all(core.call("has_wrapper_attr", _LIMIT)) else None
+    if is_envpool(core):
+        return envpool_limit(core)
     stated = [getattr(x, "max_episode_steps", None) for x in (core, core.spec)]
     stated.append(getattr(core, "max_episode_length", None))  # Isaac Lab's name.
     return next((int(x) for x in stated if isinstance(x, numbers.Integral) and int(x) > 0), None)
