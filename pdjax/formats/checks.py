@@ -32,19 +32,22 @@ def require_finite(arrays: dict[str, np.ndarray]) -> None:
 
 
 def check_arrays(policy: Policy) -> None:
-    """Refuse a built-in network whose arrays are not finite, or not as its description says."""
+    """Refuse a policy whose arrays are not finite, or not as its description says."""
     network, size = policy.network, policy.seen_space.size
-    assert isinstance(network, FeedForward | Recurrent)
     _check_head(policy.head)
-    weights, outputs = _shapes(network, size * policy.view.history)
-    wanted = dict(weights)
+    tree, wanted, outputs = array_tree(policy), {}, policy.head.input_size
+    if isinstance(network, FeedForward | Recurrent):
+        weights, outputs = _shapes(network, size * policy.view.history)
+        wanted |= weights
+    else:
+        del tree["params"]  # A graph's are checked as it is built.
     if policy.normalizer is not None:
         allowed = (), (size,), (policy.view.history, size)
         for name, field in policy.normalizer._asdict().items():
             wanted[f"normalizer/{name}"] = (
                 np.shape(field) if np.shape(field) in allowed else (size,)
             )
-    arrays = by_name(array_tree(policy))
+    arrays = by_name(tree)
     require_finite(arrays)
     found = {name: array.shape for name, array in arrays.items()}
     for name in sorted(wanted | found):
@@ -53,14 +56,6 @@ def check_arrays(policy: Policy) -> None:
     if outputs != policy.head.input_size:
         raise InputError(f"its {outputs} outputs do not fit {policy.action_space} actions.")
     check_acts(policy)
-
-
-def check_import(policy: Policy) -> None:
-    """Of a built-in network, or of a graph whose arrays were checked as it was built."""
-    if policy.built_in is not None:
-        return check_arrays(policy)
-    _check_head(policy.head)
-    return check_acts(policy)
 
 
 def check_acts(policy: Policy) -> None:

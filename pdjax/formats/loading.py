@@ -81,6 +81,7 @@ def load(
     state: Mapping[str, str | int] | None = None,
     start_flag: str | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_keys: Mapping[str, str] | None = None,
 ) -> Any:
     """Read a `Policy`, or a saved `MultiTaskPolicy` or `Team`. No code in the file is run.
 
@@ -105,13 +106,14 @@ def load(
             default the run's settings say.
         settings: For the same: the run's YAML, if it is not beside the checkpoint or in
             `params/agent.yaml`; or False to read none.
-        action_output: For ONNX and TorchScript, like the next three, where the graph does not
+        action_output: For ONNX and TorchScript, like the next four, where the graph does not
             show it: the name or the position of the output that is the action.
         state: For each input that is memory, the output that is its next value.
         start_flag: The input that is true at the first step of an episode.
         input_shapes: The shapes of inputs, by name and without the batch axis.
+        input_keys: For each input, the part of a dict observation that it reads.
     """
-    wiring = Wiring(action_output, state, start_flag, input_shapes)
+    wiring = Wiring(action_output, state, start_flag, input_shapes, input_keys)
     history = frame_stack, history_layout, term_sizes, history_padding
     options = Options(normalizer, *history, bounding, activation, settings, wiring)
     with opened(source) as (path, as_known):

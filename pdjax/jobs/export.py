@@ -51,7 +51,7 @@ def export(
     """Write a policy's deterministic action as ONNX or C. A failure leaves files as they were.
 
     Args:
-        policy: A policy with a built-in network, or its path.
+        policy: A policy with a built-in or an imported network, or its path.
         out: Ends in ".onnx", or in ".c" to write that and its header.
         int8: Store the weights as int8, with a scale for each channel.
         inputs: "whole" takes the whole observation; "student" only what the policy reads of it;
@@ -71,7 +71,7 @@ def export(
     (original,) = as_policies([policy])
     if not isinstance(policy, Policy) and locate(policy).resolve() in targets:
         raise InputError(f"The output would overwrite the input {policy}. Choose another name.")
-    require_exportable(original)
+    require_exportable(original, int8)
     for path in paths:
         check_replaceable(path)
 

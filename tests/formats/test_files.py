@@ -99,7 +99,7 @@ def test_an_existing_file_survives_a_failed_save(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "version 3.*up to 2.*Upgrade"),
+        ({"version": 4}, "version 4.*up to 3.*Upgrade"),
         ({"version": "1"}, "version must be a whole number"),
         ({"drop": "params/layer_1/bias"}, "params/layer_1/bias"),
         ({"observation_space": {"type": "discrete", "count": 5, "start": 0}}, "shape"),

@@ -2,6 +2,7 @@ import itertools
 import json
 import re
 import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ import pytest
 import pdjax
 from pdjax.cli import main
 from pdjax.formats import fitting
+from pdjax.formats.export import c_writer, onnx_writer, runtimes
+from pdjax.formats.export.lowering import lower
 from pdjax.formats.graph.operators import OPERATORS
 from pdjax.formats.onnx import parsing as onnx_parsing
 from pdjax.jobs.pairing import paired
@@ -129,6 +132,7 @@ CONSTANTS = {
     "repeats": ints(1, 2, 1, 1),
     "pads": ints(0, 0, 1, 0, 0, 0, 2, -1),
     "indices": ints(4, -2).reshape(1, 1, 2, 1),
+    "corners": ints(0, 1, 3, 4, 0, 0, 0, -2).reshape(1, 2, 4),
     "one": np.int64(1),
     "three": np.int64(3),
     "fifteen": np.int64(15),
@@ -153,6 +157,8 @@ CASES = {
         *(f"y = {name}<alpha=0.3>(x)" for name in ("Celu", "Elu", "HardSigmoid", "LeakyRelu")),
         'y = Gelu<approximate="tanh">(x)',
         "y = Pow(x, two)",
+        "y = Mod<fmod=1>(x, half)",
+        "a = Mul(x, two) b = CastLike(a, one) y = Mod(b, three)",
         "y = Clip(x, , half)",
         "a = Round(x) y = Equal(a, two)",
         "a = Sqrt(x) b = IsNaN(a) c = Not(b) y = Where(c, a, v)",
@@ -165,6 +171,7 @@ CASES = {
         "y = ReduceSum<noop_with_empty_axes=1>(x)",
         "y = ArgMax<axis=2, keepdims=0>(x)",
         "a = Round(x) y = ArgMax<axis=-1, select_last_index=1>(a)",
+        "y = ArgMin<axis=-1>(x)",
         "y = Softmax<axis=1>(x)",
     ],
     ("shapes", 23): [
@@ -179,6 +186,8 @@ CASES = {
         "y = Slice(x, last, before_start, last, last)",
         "y = Gather<axis=3>(x, indices)",
         "y = GatherElements<axis=3>(x, indices)",
+        "a = Slice(x, first, second, last) b = Squeeze(a, last) c = ReduceSum<keepdims=0>(b, last)"
+        " y = ScatterND(x, corners, c)",
         "y = Tile(x, repeats)",
         "y = Pad(x, pads, half)",
         "a = Shape<start=2>(x) y = Expand(v, a)",
@@ -235,9 +244,8 @@ def test_every_operator_has_a_case():
     assert set(used) == set(OPERATORS)
 
 
-@pytest.mark.parametrize(("group", "opset"), CASES)
-def test_operators_agree_with_onnxruntime(group, opset, write):
-    """Each result is followed by its shape."""
+def all_cases(group, opset, write):
+    """A graph in which each result is followed by its shape, with inputs and their answers."""
     lines, body = CASES[group, opset], ""
     for i, line in enumerate(lines):
         line += " s = Shape(y)"
@@ -246,8 +254,29 @@ def test_operators_agree_with_onnxruntime(group, opset, write):
         body += re.sub(r"\b([abcsy](_real|_row)?|mask)\b", rf"\1_{i}", line) + "\n"
     body += f"y = Concat<axis=1>({', '.join(f'y_row_{i}, s_row_{i}' for i in range(len(lines)))})"
     path, obs = write(body, IMAGE, opset=opset, **CONSTANTS), normal(2, 2, 4, 5)
-    expected = in_onnxruntime(path, obs)[:, 0]
-    np.testing.assert_allclose(pdjax.load(path).act(obs), expected, rtol=2e-5, atol=2e-5)
+    return pdjax.load(path), obs, in_onnxruntime(path, obs)[:, 0]
+
+
+@pytest.mark.parametrize(("group", "opset"), CASES)
+def test_operators_agree_with_onnxruntime(group, opset, write):
+    policy, obs, expected = all_cases(group, opset, write)
+    np.testing.assert_allclose(policy.act(obs), expected, rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("group", "opset"), CASES)
+def test_operators_agree_once_saved_and_exported(group, opset, write, tmp_path):
+    policy, obs, expected = all_cases(group, opset, write)
+    pdjax.save(policy, tmp_path / "p.safetensors")
+    policy = pdjax.load(tmp_path / "p.safetensors")
+    steps, flat, memory = lower(policy, {}), obs.reshape(2, -1), np.zeros((2, 0), np.float32)
+    model, files = (
+        onnx_writer.write(policy, steps)[0],
+        c_writer.write(policy, steps, Path("p.c"))[0],
+    )
+    in_c = runtimes.run_c(files, "p", flat, memory, expected.shape[1])
+    for answers in (runtimes.run_onnx(model, flat, memory), in_c):
+        np.testing.assert_allclose(answers, expected, rtol=2e-5, atol=2e-5)
 
 
 W = normal(3, 2)
@@ -488,12 +517,125 @@ def test_pdjaxs_own_export_comes_back_with_its_spaces(module, space, head, int8,
     np.testing.assert_allclose(policy.act(obs), exported.act(obs), atol=1e-5)
 
 
-def test_saving_or_training_a_graph_points_to_distilling(tmp_path):
+def test_training_or_rounding_a_graph_points_to_distilling(tmp_path):
     policy = pdjax.load(ONNX / "sb3_sac.onnx")
-    with pytest.raises(pdjax.InputError, match="Distil it"):
-        pdjax.save(policy, tmp_path / "policy.safetensors")
+    with pytest.raises(pdjax.InputError, match="Leave out int8, or distil it"):
+        pdjax.export(policy, tmp_path / "policy.c", int8=True)
     with pytest.raises(pdjax.InputError, match="Distil it"):
         pdjax.train("ppo", Noise(TORQUE), init=policy)
+
+
+def test_an_export_names_the_operator_that_it_cannot_spell_out(write, tmp_path):
+    path = write("i = ArgMax<axis=1>(x) y = GatherElements<axis=1>(x, i)")
+    with pytest.raises(pdjax.InputError, match="indices of its GatherElements"):
+        pdjax.export(path, tmp_path / "policy.c")
+
+
+def played(policy, observations):
+    memory, actions = policy.initial_memory(), []
+    for obs in observations:
+        action, memory = policy.step(obs, memory)
+        actions.append(action)
+    return np.array(actions)
+
+
+def summing(write, memory, following, flag="float[1,1] unused", action="action"):
+    """Its action is the sum of the episode's observations, and ten more at the flag."""
+    name = flag.split()[1]
+    body = f"{following} = Add(x, {memory}) f = Cast<to=1>({name}) g = Mul(f, ten)"
+    body += f" {action} = " + (f"Neg({following})" if name == "unused" else f"Sub(g, {following})")
+    inputs, outputs = f"float[1,2] {memory}, float[1,2] x, {flag}", f"float[1,2] {following}"
+    return write(body, inputs, f"{outputs}, float[1,2] {action}", ten=np.float32(10))
+
+
+@pytest.mark.parametrize(
+    ("names", "asked", "options"),
+    [
+        (("h_in", "h_out"), None, {}),
+        (("prevState", "nextState", "float[1,1] episode_start"), None, {}),
+        (("a", "b"), "state=", {"state": {"a": "b"}}),
+        (("a", "b", "float[1,1] unused", "c"), "action_output=", {"state": {"a": 0}}),
+        (("h_in", "h_out", "bool[1] arg1"), 'start_flag="arg1"', {"start_flag": "arg1"}),
+    ],
+)
+def test_memory_is_wired_by_its_names_or_asked_for(names, asked, options, write):
+    path, obs = summing(write, *names), normal(3, 2)
+    if asked:
+        with pytest.raises(pdjax.InputError, match=asked):
+            pdjax.load(path)
+    expected = -obs.cumsum(0)
+    expected[0] += 10 * ("unused" not in str(names) and len(names) > 2)
+    np.testing.assert_allclose(played(pdjax.load(path, **options), obs), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_settings_beside_a_graph_wire_it(encoding, write):
+    path = summing(write, "a", "b", "bool[1] arg1", "c")
+    keys = {"in_keys": ["hx", "policy", "is_init"], "out_keys": [["next", "hx"], "action"]}
+    own = {"state": {"a": "b"}, "start_flag": "arg1", "input_keys": {"x": "policy"}}
+    for name, settings in (("policy.json", keys), ("policy.pdjax.json", own)):
+        path.with_name(name).write_text(json.dumps(settings, indent=1), encoding, newline="\r\n")
+        program = pdjax.load(path).network.program
+        assert (program.output, program.keys) == ("c", ("policy",))
+        assert [state.name for state in program.states] == ["a", "arg1#started"]
+        path.with_name(name).unlink()
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "message"),
+    [
+        ({"state": {"h": "b"}}, "{}", "Unknown input 'h'.*a, unused, x"),
+        ({"state": {"a": 2}}, "{}", "position of an output must be a whole number from 0 to 1"),
+        ({"state": ["a"]}, "{}", "state must be a dict"),
+        ({"input_shapes": {"x": [0]}}, "{}", "each length in input_shapes"),
+        ({}, '{"states": {}}', "Unknown setting in policy.pdjax.json: 'states'"),
+        ({}, "state: {}", "policy.pdjax.json is not a JSON object"),
+    ],
+)
+def test_wiring_that_does_not_fit_is_refused(options, settings, message, write):
+    path = summing(write, "a", "b")
+    path.with_name("policy.pdjax.json").write_text(settings)
+    with pytest.raises(pdjax.InputError, match=message):
+        pdjax.load(path, **options)
+
+
+def test_a_free_size_can_be_stated(write):
+    policy = pdjax.load(write("y = Relu(x)", "float[N,M] x"), input_shapes={"x": [4]})
+    assert policy.observation_space == policy.action_space == Box((4,))
+
+
+def test_inputs_take_the_parts_that_alone_fit_them_or_that_are_named(write):
+    path = write("y = Concat<axis=1>(a, b)", "float[1,1] a, float[1,2] b")
+    parts, obs = {"z": Box((1,)), "y": Box((2,))}, {"z": [1.0], "y": [2.0, 3.0], "x": [4.0, 5.0]}
+    policy = in_task(path, Group.of(parts), Box((3,)))
+    assert policy.act(obs).tolist() == [1, 2, 3] and "a is fed z" in fitting.assumed(policy)[0]
+    both = Group.of(parts | {"x": Box((2,))})
+    with pytest.raises(pdjax.InputError, match=r"input b could be fed x or y.*input_keys="):
+        in_task(path, both, Box((3,)))
+    named = pdjax.load(path, input_keys={"a": "z", "b": "x"})
+    assert in_task(named, both, Box((3,))).act(obs).tolist() == [1, 4, 5]
+
+
+def test_one_input_is_not_given_one_of_several_parts_that_fit(write):
+    path, space = write("y = Neg(x)"), Group.of({"actor": Box((3,)), "critic": Box((3,))})
+    with pytest.raises(pdjax.InputError, match="could be fed actor or critic"):
+        in_task(path, space, Box((3,)))
+    policy = in_task(pdjax.load(path, input_keys={"x": "actor"}), space, Box((3,)))
+    assert policy.observation_space == Group.of({"actor": Box((3,))})
+
+
+@needs_teachers
+def test_a_public_graph_with_generated_names_acts_as_in_onnxruntime():
+    path = TEACHERS / "go2_recurrent.onnx"
+    with pytest.raises(pdjax.InputError, match="action_output="):
+        pdjax.load(path)
+    obs = [{"l_kwargs_policy_": x[:117], "l_kwargs_command_": x[117:]} for x in normal(3, 133)]
+    session, hidden, expected = onnxruntime.InferenceSession(path), np.zeros((1, 128), "f4"), []
+    for step, parts in enumerate(obs):
+        fed = {"l_kwargs_adapt_hx_": hidden, "arg1": np.array([not step])}
+        outputs = session.run(None, fed | {name: x[None] for name, x in parts.items()})
+        hidden, expected = outputs[4], [*expected, outputs[10][0]]
+    np.testing.assert_allclose(played(pdjax.load(path, action_output=10), obs), expected, atol=1e-4)
 
 
 def test_the_command_line_evaluates_probabilities(write, capfd):

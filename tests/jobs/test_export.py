@@ -43,8 +43,8 @@ def test_an_agents_exports_act_as_it_does_in_sb3(name, tmp_path):
     np.testing.assert_allclose(actions.reshape(wanted.shape), wanted, atol=1e-4)
     imported = pdjax.load(model.files[0])
     np.testing.assert_allclose(imported.act(obs), wanted, atol=1e-4)
-    with pytest.raises(pdjax.InputError, match="an imported ONNX graph"):
-        pdjax.export(imported, tmp_path / "again.c")
+    again = pdjax.export(imported, tmp_path / "again.onnx")
+    np.testing.assert_allclose(onnx_actions(again.files[0], obs), wanted, atol=1e-4)
     for result in (model, c):
         assert result.max_action_error < 1e-5
         assert result.share_differing == (None if name == "sac_normalized" else 0)

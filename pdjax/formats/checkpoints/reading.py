@@ -12,7 +12,7 @@ from pdjax.formats.archives import MAX_MEMBER_BYTES
 from pdjax.formats.checkpoints import rl_games, rsl_rl, settings, skrl
 from pdjax.formats.checkpoints.actor import Actor, Checkpoint, Statistics, real_head
 from pdjax.formats.checkpoints.network import as_network
-from pdjax.formats.checks import check_import
+from pdjax.formats.checks import check_arrays
 from pdjax.formats.files import read_input
 from pdjax.formats.torch import layers
 from pdjax.formats.torch.state_dict import TorchFile, is_mapping, records_in
@@ -111,7 +111,7 @@ def _as_policy(actor: Actor) -> Policy:
     network, params = as_network(actor.chain, actor.inputs, shift)
     reading = Reading(True, actor.groups, actor.boundings)
     policy = Policy(params, normalizer, network, actor.head, Box((actor.inputs,)), reading=reading)
-    check_import(policy)
+    check_arrays(policy)
     return policy
 
 

@@ -1,6 +1,7 @@
 """Steps as C statements."""
 
-from typing import assert_never
+import collections
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -10,6 +11,21 @@ from pdjax.formats.export.c_text import number
 from pdjax.policy.spaces import Discrete
 
 _ROLES = {"-": "center", "*": "scale", "+": "offset", "<": "low", ">": "high"}
+_SIGNS = {"Add": "+", "Div": "/", "Mul": "*", "Sub": "-", "Equal": "==", "Greater": ">"}
+_SIGNS |= {"GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<="}
+_EXPRESSIONS = {
+    **{name: f"{name.lower()}f({{0}})" for name in ir.ELEMENTWISE},
+    **{name: f"(float)({{0}} {sign} {{1}})" for name, sign in _SIGNS.items()},
+    "Abs": "fabsf({0})",
+    "Max": "{0} < {1} ? {1} : {0}",
+    "Min": "{0} > {1} ? {1} : {0}",
+    "Neg": "-{0}",
+    "Pow": "powf({0}, {1})",
+    "Round": "nearbyintf({0})",
+    "Sign": "(float)(({0} > 0.0f) - ({0} < 0.0f))",
+    "Where": "{0} != 0.0f ? {1} : {2}",
+}
+_COMBINED_BY = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
 
 
 def apply_all(c: Program, x: Vector, steps: list[ir.Step]) -> Vector:
@@ -29,6 +45,8 @@ def _apply(c: Program, x: Vector, step: ir.Step) -> Vector:
             return _history(c, x, step)
         case ir.Recur():
             return _recur(c, x, step)
+        case ir.Flow():
+            return _flow(c, x, step)
         case ir.OneHot():
             return _one_hot(c, x, step)
         case ir.Affine():
@@ -48,7 +66,7 @@ def _apply(c: Program, x: Vector, step: ir.Step) -> Vector:
         case ir.Convolution():
             return _convolve(c, x, step)
         case ir.Activation():
-            assert x.local
+            x = x if x.local else _replace(c, x, f"{x.name}[i]")
             c.activations.append(step.name)
             c.write(f"apply_{step.name}({x.name}, {padded(x.size) // LANES});")
             return x
@@ -117,6 +135,65 @@ def _recur(c: Program, x: Vector, step: ir.Recur) -> Vector:
     c.each(units, f"{output} = {new};")
     c.each(x.size, f"{y.name}[{units} + i] = {x.name}[i];")
     return y
+
+
+def _flow(c: Program, x: Vector, step: ir.Flow) -> Vector:
+    registers = {0: x, 1: Vector(f"(memory + {step.offset})", step.memory_size)}
+    uses = collections.Counter(
+        operand.register
+        for operation in step.operations.values()
+        for operand in operation.operands
+        if isinstance(operand, ir.Span)
+    )
+
+    def read(operand: ir.Span | np.ndarray) -> Any:
+        """A step may write over a vector that nothing else reads."""
+        if not isinstance(operand, ir.Span):
+            return operand
+        (register, start, size), whole = operand, registers[operand.register]
+        is_own = register > 1 and uses[register] == 1 and size == whole.size and whole.local
+        return Vector(f"({whole.name} + {start})" if start else whole.name, size, is_own)
+
+    for register, (kind, operands, size) in step.operations.items():
+        registers[register] = _operate(c, kind, [*map(read, operands)], size)
+    if step.next_memory is not None:
+        c.each(step.memory_size, f"{registers[1].name}[i] = {registers[step.next_memory].name}[i];")
+    return registers[step.result]
+
+
+def _operate(c: Program, kind: ir.Step | str, operands: list[Any], size: int) -> Vector:
+    if not isinstance(kind, str):
+        return _apply(c, operands[0], kind)
+    if kind == "Constant":
+        return Vector(c.table("constant", operands[0]), size, local=False)
+    y, filled = c.vector(size), 0
+    if kind == "Join":
+        for part in operands:
+            c.each(part.size, f"{y.name}[{filled} + i] = {part.name}[i];")
+            filled += part.size
+    elif kind in ir.REDUCTIONS:
+        _reduce(c, kind, operands[0], y)
+    else:
+        terms = (
+            f"{x.name}[i]" if isinstance(x, Vector) else c.operand("operand", x) for x in operands
+        )
+        c.each(size, f"{y.name}[i] = {_EXPRESSIONS[kind].format(*terms)};")
+    return y
+
+
+def _reduce(c: Program, kind: str, x: Vector, y: Vector) -> None:
+    length = x.size // y.size
+    with c.block(c.loop("j", y.size)):
+        c.write(f"const float *run = {x.name} + j * {length};")
+        if kind == "ArgMax":
+            c.write(
+                "int32_t best = 0;",
+                f"{c.loop('i', length, 1)} best = run[i] > run[best] ? i : best;",
+            )
+        else:
+            combined = _EXPRESSIONS[_COMBINED_BY[kind]].format("best", "run[i]")
+            c.write("float best = run[0];", f"{c.loop('i', length, 1)} best = {combined};")
+        c.write(f"{y.name}[j] = (float)best;")
 
 
 def _convolve(c: Program, x: Vector, step: ir.Convolution) -> Vector:

@@ -1,6 +1,7 @@
 """Steps as one C99 file and its header."""
 
 import math
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ from pdjax.formats.export.layout import fields, flat_size, memory_size
 from pdjax.formats.export.steps import Step
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete
+
+_LIBM = re.compile(
+    r"\b(atan|ceil|cos|erfc?|exp|fabs|floor|log|log1p|nearbyint|pow|sin|sqrt)f\(",
+)
 
 
 def header_path(source: Path) -> Path:
@@ -30,7 +35,7 @@ def write(policy: Policy, steps: list[Step], path: Path) -> tuple[dict[Path, byt
     functions = _functions(name, body, memory_size(policy))
     code = c_functions.definitions(c.activations, body)
     code += [f"{each.signature}\n{{\n{each.body}\n}}" for each in functions]
-    needs_libm = any(f"{name}(" in "".join(code) for name in ("erfcf", "log1pf", "sqrtf"))
+    needs_libm = bool(_LIBM.search("".join(code)))
     includes = "#include <math.h>\n" * needs_libm + "#include <stddef.h>\n#include <stdint.h>"
     banner = comment(f"{MARK}: a policy{f' for {policy.task}' if policy.task else ''}.")
     texts = {

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pdjax.errors import InputError, require_choice
+from pdjax.errors import InputError, option, require_choice
 from pdjax.formats.checks import check_arrays
+from pdjax.formats.export.graph_lowering import lower_graph
 from pdjax.formats.export.int8 import Grid, Scales
 from pdjax.formats.export.layout import fields, seen_places
 from pdjax.formats.export.steps import (
@@ -34,22 +35,22 @@ from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, Params
 from pdjax.policy.policy import Policy
 from pdjax.policy.recurrent import FROM_INPUT, FROM_STATE, Recurrent
 from pdjax.policy.spaces import Discrete
-from pdjax.policy.wrap import WrappedFunction
-
-_FOREIGN: dict[type, str] = {
-    WrappedFunction: "a wrapped function",
-    GraphNetwork: "an imported ONNX graph",
-}
 
 
-def require_exportable(policy: Policy) -> MLP:
-    """The policy's built-in network, once it is known to be sound."""
+def require_exportable(policy: Policy, int8: bool = False) -> None:
     network = policy.network
+    if isinstance(network, GraphNetwork):
+        if int8:
+            raise InputError(
+                f"An imported graph is exported only as it is. Leave out {option('int8')}, or "
+                "distil it into a built-in network and export that."
+            )
+        return
     module = network.module if isinstance(network, FeedForward | Recurrent) else None
     if not isinstance(module, MLP) or type(module) not in (MLP, CNN, Encoders):
-        part = _FOREIGN.get(type(network), f"the Flax module {type(module or network).__name__}")
+        part = f"the Flax module {type(module).__name__}" if module else "a wrapped function"
         raise InputError(
-            f"This policy's network is {part}, and only built-in networks can be exported. "
+            f"This policy's network is {part}, which cannot be exported. "
             "Distil it into a built-in network and export that."
         )
     require_choice("activation", module.activation, ACTIVATIONS)
@@ -59,12 +60,11 @@ def require_exportable(policy: Policy) -> MLP:
         check_arrays(policy)
     except InputError as error:
         raise InputError(f"Cannot export this policy: {error}") from None
-    return module
 
 
 def lower(policy: Policy, grid: Grid) -> list[Step]:
     """The layers in `grid` become int8."""
-    module = require_exportable(policy)
+    require_exportable(policy, bool(grid))
     params = jax.tree.map(lambda x: np.asarray(x, np.float32), dict(policy.params))
     steps: list[Step] = []
     if policy.view.selection is not None:
@@ -82,7 +82,13 @@ def lower(policy: Policy, grid: Grid) -> list[Step]:
         steps += [Affine(*terms), Clip(-limit, limit)]
     if policy.view.term_sizes:
         steps.append(Gather(policy.view.stack_order(size)))
-    if isinstance(network := policy.network, Recurrent):
+    used_outputs = policy.action_space.size * policy.head.quantiles  # The rest is the spread.
+    if isinstance(network := policy.network, GraphNetwork):
+        flow = lower_graph(network, params, used_outputs, policy.history_size)
+        return [*steps, flow, *_head_steps(policy.head)]
+    module = policy.built_in
+    assert module is not None
+    if isinstance(network, Recurrent):
         layers = (_dense(params[name], grid.get(name)) for name in (FROM_INPUT, FROM_STATE))
         steps.append(Recur(network.cell, network.units, policy.history_size, *layers))
         if not network.skip:
@@ -91,7 +97,6 @@ def lower(policy: Policy, grid: Grid) -> list[Step]:
         steps += _image_steps(module, params, frames * size, grid)
     if isinstance(module, Encoders):
         steps += _encoder_steps(module, params, frames * size, grid)
-    used_outputs = policy.action_space.size * policy.head.quantiles  # The rest is the spread.
     return [*steps, *_dense_steps(module, params, used_outputs, grid), *_head_steps(policy.head)]
 
 

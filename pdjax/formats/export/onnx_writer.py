@@ -123,6 +123,8 @@ def _apply(g: _Graph, x: str, step: ir.Step) -> str:
             return _history(g, x, step)
         case ir.Recur():
             return _recur(g, x, step)
+        case ir.Flow():
+            return _flow(g, x, step)
         case ir.OneHot():
             return _one_hot(g, x, step)
         case ir.Clip() if [np.ndim(bound) for _, bound in step.terms()] == [0, 0]:
@@ -204,6 +206,46 @@ def _recur(g: _Graph, x: str, step: ir.Recur) -> str:
         state = [g("Mul", g("Sigmoid", block(sums, 3)), g("Tanh", cell)), cell]
     g.next_memory += state
     return g("Concat", state[0], x, axis=1)
+
+
+def _flow(g: _Graph, x: str, step: ir.Flow) -> str:
+    registers = {0: (x, step.input_size)}
+    if step.next_memory is not None:
+        registers[1] = g.part("memory", step.offset), step.memory_size
+
+    def read(operand: ir.Span | np.ndarray) -> Any:
+        if not isinstance(operand, ir.Span):
+            return operand
+        name, size = registers[operand.register]
+        is_whole = operand.size == size
+        return name if is_whole else g.part(name, operand.start, operand.start + operand.size)
+
+    for register, (kind, operands, size) in step.operations.items():
+        registers[register] = _operate(g, x, kind, [*map(read, operands)], size), size
+    if step.next_memory is not None:
+        g.next_memory.append(registers[step.next_memory][0])
+    return g("Identity", registers[step.result][0])  # The last node is named as the action.
+
+
+def _operate(g: _Graph, x: str, kind: ir.Step | str, operands: list[Any], size: int) -> str:
+    if not isinstance(kind, str):
+        return _apply(g, operands[0], kind)
+    if kind == "Join":
+        return g("Concat", *operands, axis=1)
+    if kind == "Constant":  # For each row of the batch.
+        return g("Expand", operands[0], g("Shape", g.part(x, 0, 1)))
+    if kind == "Where":
+        flags = g("Cast", operands[0], to=TensorProto.BOOL)
+        return g("Where", flags, *operands[1:])
+    if kind in ir.REDUCTIONS:
+        runs = g("Reshape", operands[0], [0, size, -1])
+        if kind == "ReduceSum":
+            return g(kind, runs, [2], keepdims=0)
+        result = g(kind, runs, keepdims=0, **{"axis": 2} if kind == "ArgMax" else {"axes": [2]})
+    else:
+        result = g(kind, *operands)
+    is_real = kind not in ("ArgMax", *ir.COMPARISONS)
+    return result if is_real else g("Cast", result, to=TensorProto.FLOAT)
 
 
 def _convolve(g: _Graph, x: str, step: ir.Convolution) -> str:

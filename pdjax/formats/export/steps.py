@@ -4,7 +4,7 @@ Every export is written from this list, so no writer knows about networks or hea
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,14 @@ from pdjax.policy.recurrent import Cell
 from pdjax.policy.spaces import Discrete
 
 NORM_EPSILON = 1e-6  # Flax's.
+# By ONNX's names. A comparison gives 0 or 1.
+COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+ELEMENTWISE = (
+    *("Add", "Div", "Max", "Min", "Mul", "Pow", "Sub", "Where", *COMPARISONS),
+    *("Abs", "Atan", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Round", "Sign", "Sin"),
+    "Sqrt",
+)
+REDUCTIONS = ("ArgMax", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,8 +132,42 @@ class Recur:
     from_state: Dense
 
 
+class Span(NamedTuple):
+    register: int
+    start: int
+    size: int
+
+
+class Operation(NamedTuple):
+    """It gives `size` values.
+
+    Its kind is a step; "Constant"; "Join", which sets its operands side by side; one of
+    `ELEMENTWISE`; or one of `REDUCTIONS`, over equal runs of its operand.
+    """
+
+    kind: "Step | str"
+    operands: tuple[Span | np.ndarray, ...]
+    size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Flow:
+    """Steps that branch and join. Each operation fills the register that is its key.
+
+    Register 0 is the input, and 1 is the memory from `offset` on, which `next_memory` replaces.
+    """
+
+    operations: dict[int, Operation]
+    result: int
+    next_memory: int | None
+    offset: int
+    input_size: int
+    memory_size: int
+
+
 Step = (
     Gather
+    | Flow
     | OneHot
     | History
     | Affine

@@ -63,7 +63,7 @@ def _axes_from(x: Array, axis: int) -> tuple[int, ...]:
     return tuple(range(x.ndim)[axis:])
 
 
-def _along(vector: Array, x: Array, axis: int) -> Array:
+def along(vector: Any, x: Any, axis: int) -> Any:
     """A vector, or a scalar, shaped to broadcast along one axis of `x`."""
     if vector.size == 1:
         return vector.reshape(())
@@ -94,6 +94,11 @@ def _gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     covered = [slice(n) for n in indices.shape]  # NumPy would broadcast the other axes.
     covered[axis] = slice(None)
     return jnp.take_along_axis(x[tuple(covered)], indices, axis)
+
+
+def _scatter(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    _require_default(reduction=reduction == "none")
+    return x.at[tuple(jnp.moveaxis(indices, -1, 0))].set(updates)
 
 
 def _pad(
@@ -143,7 +148,7 @@ def _gemm(
     return product if c is None else product + beta * c
 
 
-def _padding(auto_pad: str, pads: Ints, rank: int) -> Any:
+def padding_of(auto_pad: str, pads: Ints, rank: int) -> Any:
     if auto_pad == "NOTSET":
         return _pairs(pads or (0, 0) * rank)
     return auto_pad.removesuffix("_UPPER")
@@ -166,11 +171,11 @@ def _convolve(
         x,
         kernel,
         strides or (1,) * rank,
-        _padding(auto_pad, pads, rank),
+        padding_of(auto_pad, pads, rank),
         rhs_dilation=dilations,
         feature_group_count=group,
     )
-    return maps if bias is None else maps + _along(bias, maps, 1)
+    return maps if bias is None else maps + along(bias, maps, 1)
 
 
 def _pool(
@@ -188,7 +193,7 @@ def _pool(
 ) -> Array:
     _require_default(ceil_mode=not ceil_mode, dilations=set(dilations) <= {1})
     rank = len(kernel_shape)
-    padding = _padding(auto_pad, pads, rank)
+    padding = padding_of(auto_pad, pads, rank)
     padding = padding if isinstance(padding, str) else [(0, 0), (0, 0), *padding]
     steps = (1, 1, *(strides or (1,) * rank))
     return lax.reduce_window(x, start, combine, (1, 1, *kernel_shape), steps, padding)
@@ -207,7 +212,7 @@ def _batch_norm(
     training_mode: int = 0,
 ) -> Array:
     _require_default(training_mode=not training_mode)
-    scale, bias, mean, variance = (_along(vector, x, 1) for vector in vectors)
+    scale, bias, mean, variance = (along(vector, x, 1) for vector in vectors)
     return (x - mean) * lax.rsqrt(variance + epsilon) * scale + bias
 
 
@@ -228,14 +233,14 @@ def _quantize(
     x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, saturate: int = 1
 ) -> Array:
     zero = jnp.zeros((), jnp.uint8) if zero is None else zero
-    levels = jnp.round(x / _along(scale, x, axis)) + _along(zero, x, axis)
+    levels = jnp.round(x / along(scale, x, axis)) + along(zero, x, axis)
     limits = jnp.iinfo(zero.dtype)
     return jnp.clip(levels, limits.min, limits.max).astype(zero.dtype)
 
 
 def _dequantize(x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1) -> Array:
-    offset = 0 if zero is None else _along(zero, x, axis)
-    return (x.astype(jnp.float32) - offset) * _along(scale, x, axis)
+    offset = 0 if zero is None else along(zero, x, axis)
+    return (x.astype(jnp.float32) - offset) * along(scale, x, axis)
 
 
 OPERATORS: dict[str, Operator] = {
@@ -260,6 +265,7 @@ OPERATORS: dict[str, Operator] = {
     "Log": jnp.log,
     "Max": _over_inputs(jnp.maximum),
     "Min": _over_inputs(jnp.minimum),
+    "Mod": lambda a, b, fmod=0: jnp.fmod(a, b) if fmod else jnp.mod(a, b),
     "Mul": jnp.multiply,
     "Neg": jnp.negative,
     "Not": jnp.logical_not,
@@ -294,6 +300,8 @@ OPERATORS: dict[str, Operator] = {
     "Tanh": jnp.tanh,
     # Reductions.
     "ArgMax": _argmax,
+    "ArgMin": lambda x, **options: _argmax(-x, **options),
+    "ReduceL1": _reduction(lambda x, **where: jnp.abs(x).sum(**where)),
     "ReduceL2": _reduction(lambda x, **where: jnp.sqrt(_sum_of_squares(x, **where))),
     "ReduceLogSumExp": _reduction(jax.nn.logsumexp),
     "ReduceMax": _reduction(jnp.max),
@@ -317,6 +325,7 @@ OPERATORS: dict[str, Operator] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
+    "ScatterND": _scatter,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int32),
     "Slice": _slice,
     "Split": _split,

@@ -12,8 +12,10 @@ from jax import Array
 
 from pdjax.errors import InputError, option
 from pdjax.formats.graph.layers import describe_layers
+from pdjax.formats.graph.memory import unique_pairs
 from pdjax.formats.graph.program import Input, Node, Place, Program
 from pdjax.formats.graph.readings import boundings
+from pdjax.formats.graph.wiring import ask
 from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.networks import Memory, Params
 from pdjax.policy.policy import Policy
@@ -42,12 +44,12 @@ class GraphNetwork:
     def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
         if inputs.ndim > 1:
             return jax.vmap(self.apply, (None, 0, 0))(params, inputs, memory)
-        outputs, memory = self.program.run(params, self._feed(inputs), memory, self.output)
+        outputs, memory = self.program.run(params, self.feed(inputs), memory, self.output)
         if self.choices is not None:
             outputs = self.choices.flatten(outputs.astype(jnp.int32).reshape(self.choices.shape))
         return outputs.astype(jnp.float32), memory
 
-    def _feed(self, flat: Array) -> list[Array]:
+    def feed(self, flat: Array) -> list[Array]:
         """A policy's flat input has discrete parts one-hot, where a graph may want their index."""
         inputs, space = self.program.inputs, self.observation_space
         parts = [space]
@@ -70,8 +72,8 @@ def _with_indices(space: Space, flat: Array) -> Array:
 
 def as_policy(program: Program, weights: Mapping[Place, Any], bounding: Bounding | None) -> Policy:
     """A policy that acts as the file does, with only the spaces that the graph itself shows."""
-    boxes: dict[str, Space] = {each.name: Box(each.shape) for each in program.inputs}
-    observed = Group.of(boxes) if len(boxes) > 1 else boxes[program.inputs[0].name]
+    boxes: dict[str, Space] = {key: Box(each.shape) for key, each in _by_key(program).items()}
+    observed = Group.of(boxes) if len(boxes) > 1 else boxes[program.keys[0]]
     output, last = program.output, program.source(program.output)
     shape = program.types[output].shape
     batched = any(each.batch_shape for each in program.inputs) and shape[:1] == (program.rows,)
@@ -84,6 +86,10 @@ def as_policy(program: Program, weights: Mapping[Place, Any], bounding: Bounding
         head = Head(Discrete(program.size(output) // program.rows), kind)
     network = GraphNetwork(program, output, observed, bounding)
     return Policy(jax.tree.map(jnp.asarray, weights), None, network, head, observed)
+
+
+def _by_key(program: Program) -> dict[str, Input]:
+    return dict(zip(program.keys, program.inputs, strict=True))
 
 
 def _is_over_a_row(program: Program, node: Node, default_axis: int) -> bool:
@@ -123,15 +129,30 @@ def fitted(policy: Policy, observed: Space, actions: ActionSpace) -> Policy:
 
 
 def _fit_observations(network: GraphNetwork, given: Space) -> tuple[GraphNetwork, str]:
-    inputs = network.program.inputs
+    inputs = _by_key(network.program)
     parts = dict(given.parts) if isinstance(given, Group) else {}
-    if all(each.name in parts and _can_feed(parts[each.name], each) for each in inputs):
-        named = Group.of({each.name: parts[each.name] for each in inputs})
+    if all(key in parts and _can_feed(parts[key], each) for key, each in inputs.items()):
+        named = Group.of({key: parts[key] for key in inputs})
         return dataclasses.replace(network, observation_space=named), ""
-    found = fitting_part(given, lambda space: _can_feed(space, inputs[0]))
-    if len(inputs) > 1 or found is None:
+    first, *others = inputs.values()
+    if not others and (found := fitting_part(given, lambda space: _can_feed(space, first))):
+        return dataclasses.replace(network, observation_space=found[0]), found[1]
+    options = {
+        x.name: [k for k, part in parts.items() if _can_feed(part, x)] for x in inputs.values()
+    }
+    if not all(options.values()):
         return network, ""
-    return dataclasses.replace(network, observation_space=found[0]), found[1]
+    chosen = unique_pairs(options)  # type: ignore[arg-type]
+    if len(chosen) < len(options):
+        name = next(name for name in options if name not in chosen)
+        raise InputError(
+            f"The policy's input {name} could be fed {' or '.join(map(str, options[name]))}, of "
+            f"the task's {given}. Name the part for each input, as in "
+            f"{ask('input_keys', {name: str(options[name][0])})}."
+        )
+    space = Group(tuple((key, parts[key]) for key in chosen.values()))  # In the inputs' order.
+    fed = ", ".join(f"{name} is fed {key}" for name, key in chosen.items())
+    return dataclasses.replace(network, observation_space=space), f"By their sizes, {fed}."
 
 
 def fitting_part(given: Space, fits: Callable[[Space], bool]) -> tuple[Space, str] | None:
@@ -179,7 +200,7 @@ def _fit_real_actions(
     if usual != "clip":
         ending = "ends in a tanh" if usual == "scale" else "is given the tanh that its export lacks"
         note = (
-            f"The ONNX policy {ending}, and [-1, 1] is stretched over the task's actions, "
+            f"The policy {ending}, and [-1, 1] is stretched over the task's actions, "
             f"{actions}. If its outputs are actions as they stand, load it with "
             f"{option('bounding', 'clip')}."
         )

@@ -66,11 +66,12 @@ class State(NamedTuple):
 class Program:
     """Nodes in the order that they run. It hashes by identity."""
 
-    inputs: tuple[Input, ...]  # In order of name.
+    inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
     constants: Mapping[str, np.ndarray]
     output: str
     states: tuple[State, ...] = ()  # Memory holds them flat, one after another.
+    keys: tuple[str, ...] = ()  # For each input, its part of a dict observation. They are sorted.
     types: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Once folded.
 
     @property
@@ -274,8 +275,8 @@ def _with_static_inputs(
         raise ValueError(f"nothing that pdjax computes gives its input {missing[0]}")
     if node.operator == "CastLike":  # Only the type of its second input matters.
         return Node("Cast", node.inputs[:1], node.outputs, {"to": types[node.inputs[1]].dtype})
-    static = STATIC_INPUTS.get(node.operator, {})
     attributes = dict(node.attributes)
+    static = {k: x for k, x in STATIC_INPUTS.get(node.operator, {}).items() if x not in attributes}
     for position, name in enumerate(node.inputs):
         if name and position in static:
             if name not in constants:

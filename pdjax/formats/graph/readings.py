@@ -1,4 +1,4 @@
-"""The ways in which an ONNX policy's real outputs may stand for a task's actions."""
+"""The ways in which a graph's real outputs may stand for a task's actions."""
 
 import re
 from typing import Any
@@ -28,7 +28,7 @@ def boundings(program: Program, output: str, actions: Box) -> tuple[Bounding, ..
         return ("tanh",)
     if [-1, 1] in clips and not is_unit:
         raise InputError(
-            f"The ONNX policy clips its outputs to [-1, 1], but the task takes {actions}. If they "
+            f"The policy clips its outputs to [-1, 1], but the task takes {actions}. If they "
             f"are actions as they stand, load it with {option('bounding', 'clip')}. If [-1, 1] "
             f"stands for the task's bounds, load it with {option('bounding', 'scale')}."
         )

@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,7 +50,24 @@ def separate(program: Program) -> tuple[Program, Weights]:
         if name in program.constants:
             constants[name] = program.constants[name]
     nodes = tuple(_cut_unused_units(program, weights))
-    return dataclasses.replace(program, nodes=nodes, constants=constants), weights
+    bare = dataclasses.replace(program, nodes=nodes, constants=constants)
+    if any(cut is not node for cut, node in zip(nodes, program.nodes, strict=True)):
+        bare = dataclasses.replace(
+            bare, types={**bare.types, **joined(bare, weights).folded().types}
+        )
+    return bare, weights
+
+
+def joined(program: Program, weights: Mapping[Place, Any]) -> Program:
+    """The inverse of `separate`. A weight that was shared gets a name for each further place."""
+    nodes, constants = list(program.nodes), dict(program.constants)
+    for (index, position), array in sorted(weights.items()):
+        inputs = list(nodes[index].inputs)
+        while inputs[position] in constants:
+            inputs[position] += f"#{index}"
+        constants[inputs[position]] = np.asarray(array, np.float32)
+        nodes[index] = nodes[index]._replace(inputs=tuple(inputs))
+    return dataclasses.replace(program, nodes=tuple(nodes), constants=constants)
 
 
 def _learned_places(program: Program) -> Iterator[Place]:

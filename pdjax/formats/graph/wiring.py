@@ -14,7 +14,7 @@ from pdjax.errors import InputError, for_interface, option, require_choice, requ
 from pdjax.formats.files import read_input
 from pdjax.formats.graph.memory import Flows, stem, unique_pairs
 from pdjax.formats.graph.program import Input, Node, Program, State
-from pdjax.formats.limits import checked_shape, read_json, require_within
+from pdjax.formats.limits import MAX_RANK, read_json, require_within
 from pdjax.policy.spaces import Shape
 
 MAX_PORTS, MAX_SETTINGS_BYTES = 256, 2**20
@@ -44,37 +44,50 @@ class Wiring:
     state: Mapping[str, str | int] | None = None  # For each input of memory, the output it takes.
     start_flag: str | None = None
     input_shapes: Mapping[str, Sequence[int]] | None = None
+    input_keys: Mapping[str, str] | None = None  # For each input, its part of a dict observation.
 
     def __post_init__(self) -> None:
-        kinds = {"action_output": str | int, "state": Mapping, "start_flag": str}
-        for name, kind in (kinds | {"input_shapes": Mapping}).items():
-            if not isinstance(value := getattr(self, name), kind | None):  # type: ignore[arg-type]
+        for name, value in vars(self).items():
+            kind: Any = {"action_output": str | int, "start_flag": str}.get(name, Mapping)
+            if value is not None and not isinstance(value, kind):
                 wanted = "a dict by the names of inputs" if kind is Mapping else "a name"
                 raise InputError(f"{name} must be {wanted}, not {value!r}.")
+        for name, shape in (self.input_shapes or {}).items():
+            lengths = shape if isinstance(shape, list | tuple) else [shape]
+            require_within("axes in an array", len(lengths), MAX_RANK)
+            for length in lengths:
+                require_count(f"each length in input_shapes[{name!r}]", length)
+        if not all(isinstance(key, str) for key in (self.input_keys or {}).values()):
+            raise InputError(f"input_keys must give a key for each input, not {self.input_keys}.")
 
     @property
     def shapes(self) -> dict[str, Shape]:
         given = (self.input_shapes or {}).items()
-        return {name: checked_shape([x] if isinstance(x, int) else x) for name, x in given}
+        return {name: tuple(map(int, np.ravel(x))) for name, x in given}
 
     def with_settings_beside(self, path: Path) -> Self:
         """`policy.pdjax.json` says for `policy.onnx` what was not passed."""
         file = path.with_suffix(SETTINGS_SUFFIX)
-        if not file.is_file():
-            return self
-        data = read_input(file, MAX_SETTINGS_BYTES)
-        try:
-            settings = dict(read_json(data.decode(json.detect_encoding(data))))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{file} is not a JSON object ({error}). Correct it.") from None
+        settings = read_settings(file)
         for name in settings:
             require_choice(f"setting in {file.name}:", name, vars(self))
         return type(self)(**settings | {k: x for k, x in vars(self).items() if x is not None})
 
 
+def read_settings(file: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    if not file.is_file():
+        return {}
+    data = read_input(file, MAX_SETTINGS_BYTES)
+    try:
+        return {**read_json(data.decode(json.detect_encoding(data)))}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{file} is not a JSON object ({error}). Correct it.") from None
+
+
 def ask(name: str, example: Any) -> str:
     """How the user can state a part of the wiring."""
-    in_file = f"{json.dumps({name: example})} in a file NAME{SETTINGS_SUFFIX} beside NAME's own"
+    in_file = f"{json.dumps({name: example})} in NAME{SETTINGS_SUFFIX}, beside NAME.onnx or NAME.pt"
     return for_interface(f"pdjax.load(path, {option(name, example)})", in_file)
 
 
@@ -88,7 +101,8 @@ def connect(
     """The part of a graph that gives the action, as yet without its constants."""
     require_within("inputs and outputs", len(inputs) + len(outputs), MAX_PORTS)
     names = [port.name for port in inputs]
-    for name in (*(wiring.state or ()), *wiring.shapes, *filter(None, [wiring.start_flag])):
+    keys = wiring.input_keys or {}
+    for name in (*(wiring.state or ()), *wiring.shapes, *keys, *filter(None, [wiring.start_flag])):
         require_choice("input", name, names)
     flows = Flows(nodes)
     reached = {name: flows.onward([name]) for name in (*names, *(x.name for x in buffers))}
@@ -115,8 +129,11 @@ def connect(
         _refuse_unpaired(flows, observed, [x for x in outputs if x.value not in taken], reached)
     if not observed:
         raise InputError(f"its output {action.name} reads no observation. Export the policy again.")
-    ordered = sorted(observed, key=lambda x: x.name)
-    program = dataclasses.replace(program, inputs=tuple(_input(x, wiring) for x in ordered))
+    fed = {keys.get(x.name, x.name): _input(x, wiring) for x in observed}
+    if len(fed) < len(observed):
+        raise InputError("input_keys gives two inputs the same key. Give each its own.")
+    ordered = tuple(fed[key] for key in sorted(fed))
+    program = dataclasses.replace(program, inputs=ordered, keys=tuple(sorted(fed)))
     return program if flag is None else _with_flag(program, flag, wiring)
 
 

@@ -23,6 +23,7 @@ from pdjax.formats.descriptions import (
     require_version,
 )
 from pdjax.formats.limits import MAX_SPACE_SIZE, read_json, require_within
+from pdjax.formats.native.graphs import GRAPH, read_graph
 from pdjax.formats.native.writing import (
     FORMAT_VERSION,
     KEPT,
@@ -34,7 +35,7 @@ from pdjax.formats.native.writing import (
 from pdjax.policy.encoders import Encoders
 from pdjax.policy.heads import Bounding, Head, Kind
 from pdjax.policy.multi_task import TASK_INPUT, MultiTaskPolicy
-from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, LogStd, Norm
+from pdjax.policy.networks import ACTIVATIONS, CNN, MLP, FeedForward, LogStd, Network, Norm
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.reading import Reading
@@ -85,7 +86,7 @@ def _check_layer_count(description: Tree) -> None:
 def _check_types(arrays: dict[str, np.ndarray]) -> None:
     for name, array in arrays.items():
         wanted = np.dtype(np.uint8 if name.endswith(KEPT) else np.float32)
-        if array.dtype != wanted:
+        if array.dtype != wanted and not name.startswith(f"{GRAPH}/"):
             raise InputError(f"{name} holds {array.dtype} in place of {wanted}. Use pdjax.save.")
         # A task's policy is built from these before its shapes can be checked.
         if name.endswith(("/bias", TASK_INPUT)) and array.ndim != 1:
@@ -113,13 +114,18 @@ def _assemble(description: Tree, tree: Tree) -> Policy:
     view = View.of(space, **description.get("view", vars(View())))
     inputs = view.space(space).size * view.history
     require_count("the number of its inputs", inputs, most=MAX_SPACE_SIZE)
-    module = _read_network(description["network"], inputs)
-    _unpack(tree["params"], [inputs, *module.hidden])
+    network: Network
+    if description["network"]["type"] == GRAPH:
+        network, tree["params"] = read_graph(description["network"], tree.pop(GRAPH, {}))
+    else:
+        module = _read_network(description["network"], inputs)
+        _unpack(tree["params"], [inputs, *module.hidden])
+        network = _with_memory(module, description.get("memory"))
     tree = jax.device_put(tree)
     policy = Policy(
         params=tree["params"],
         normalizer=Normalizer(**tree["normalizer"]) if "normalizer" in tree else None,
-        network=_with_memory(module, description.get("memory")),
+        network=network,
         head=_read_head(description["head"]),
         observation_space=space,
         task=read_task(description["task"]),

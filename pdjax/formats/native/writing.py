@@ -10,6 +10,8 @@ import safetensors.numpy
 from pdjax.errors import InputError
 from pdjax.formats.checks import array_tree, by_name, require_finite
 from pdjax.formats.descriptions import METADATA_KEY, describe_space, describe_task
+from pdjax.formats.graph.policy import GraphNetwork
+from pdjax.formats.native.graphs import describe_graph
 from pdjax.policy.encoders import Encoders
 from pdjax.policy.multi_task import MultiTaskPolicy
 from pdjax.policy.networks import CNN, MLP
@@ -17,7 +19,8 @@ from pdjax.policy.policy import Policy
 from pdjax.policy.recurrent import Recurrent
 from pdjax.policy.team import Team
 
-FORMAT_VERSION = 2  # Only teams need it. Other files say 1, so that more releases read them.
+# A file says the oldest version that holds it, so that more releases read it.
+FORMAT_VERSION = 3  # For graphs. Teams need 2.
 Saved = Policy | MultiTaskPolicy | Team
 NETWORKS = {"mlp": MLP, "cnn": CNN, "encoders": Encoders}
 KEPT = "_kept"
@@ -26,12 +29,17 @@ _ENTRY_BYTES = 100  # The header takes about this much for each array.
 
 
 def file_bytes(policy: Saved) -> bytes:
+    version, graph = 1, {}
     if isinstance(policy, MultiTaskPolicy):
         description = {"tasks": [[name, _describe(own)] for name, own in policy.own.items()]}
         tasks = {str(index): array_tree(own) for index, own in enumerate(policy.own.values())}
         tree = {"shared": policy.shared, "tasks": tasks}
     elif isinstance(policy, Team):
-        description, tree = _team_parts(policy)
+        version, (description, tree) = 2, _team_parts(policy)
+    elif isinstance(policy, Policy) and isinstance(policy.network, GraphNetwork):
+        network, graph = describe_graph(policy.network, policy.params)
+        version, description = 3, _describe(policy, network)
+        tree = array_tree(policy.replace(params={}))
     elif isinstance(policy, Policy):
         description, tree = _describe(policy), array_tree(policy)
     else:
@@ -42,9 +50,9 @@ def file_bytes(policy: Saved) -> bytes:
     require_finite(arrays)
     if isinstance(policy, Policy) and policy.is_pruned and "conv_0" not in policy.params:
         arrays = _packed(arrays)
-    versioned = {"version": FORMAT_VERSION if isinstance(policy, Team) else 1, **description}
+    versioned = {"version": version, **description}
     text = json.dumps(versioned, default=np.generic.item, allow_nan=False)
-    return safetensors.numpy.save(arrays, {METADATA_KEY: text})
+    return safetensors.numpy.save(arrays | graph, {METADATA_KEY: text})
 
 
 def _team_parts(team: Team) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -55,20 +63,23 @@ def _team_parts(team: Team) -> tuple[dict[str, Any], dict[str, Any]]:
     return description, tree
 
 
-def _describe(policy: Policy) -> dict[str, Any]:
+def _describe_module(policy: Policy) -> dict[str, Any]:
     module = getattr(policy.network, "module", None)
     kind = next((name for name, cls in NETWORKS.items() if type(module) is cls), None)
     if kind is None:
-        part = (
-            f"Flax module {type(module).__name__}" if module else "wrapped function or ONNX graph"
-        )
+        part = f"Flax module {type(module).__name__}" if module else "wrapped function"
+        part = "graph in a team" if isinstance(policy.network, GraphNetwork) else part
         raise InputError(
             f"This policy's network is a {part}, which cannot be saved. "
             "Distil it into a built-in network and save that."
         )
+    return {"type": kind} | {name: getattr(module, name) for name in network_fields(kind)}
+
+
+def _describe(policy: Policy, graph: dict[str, Any] | None = None) -> dict[str, Any]:
     description = {
         "observation_space": describe_space(policy.observation_space),
-        "network": {"type": kind} | {name: getattr(module, name) for name in network_fields(kind)},
+        "network": graph or _describe_module(policy),
         "head": vars(policy.head) | {"space": describe_space(policy.action_space)},
         "task": describe_task(policy.task),
         "view": {

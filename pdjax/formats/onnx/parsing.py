@@ -24,6 +24,7 @@ from pdjax.formats.graph.program import (
 )
 from pdjax.formats.graph.wiring import Port, Wiring, connect
 from pdjax.formats.limits import require_within
+from pdjax.formats.onnx.keys import with_keys_beside
 from pdjax.formats.onnx.wire import require_few_fields
 
 MAX_FILE_BYTES = 2**30
@@ -50,7 +51,8 @@ def parse(path: Path, wiring: Wiring) -> tuple[Program, dict[str, str]]:
     require_within("inputs of nodes", sum(len(node.inputs) for node in nodes), 10 * MAX_NODES)
     stored = {tensor.name: tensor for tensor in graph.initializer}
     inputs = [_port(x) for x in graph.input if x.name not in stored]
-    program = connect(nodes, inputs, [*map(_port, graph.output)], wiring)
+    outputs = [*map(_port, graph.output)]
+    program = connect(nodes, inputs, outputs, with_keys_beside(path, inputs, outputs, wiring))
     _check_operators({node.operator for node in program.nodes})
     tensors, needed = _Tensors(path), program.reads
     program = dataclasses.replace(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pdjax.errors import InputError, require_count
-from pdjax.formats.checks import check_import
+from pdjax.formats.checks import check_arrays
 from pdjax.formats.sb3 import actor, ownership, vec_normalize
 from pdjax.formats.sb3.archive import NOT_AN_AGENT, Agent
 from pdjax.formats.sb3.folder import Folder
@@ -58,7 +58,7 @@ def read(
     padding = "mean" if found is not None and found.mean.ndim == 1 else "zeros"
     view = View(None, frames, padding) if frames > 1 else View()
     policy = Policy(params, found, network, head, inputs.space, view=view)
-    check_import(policy)
+    check_arrays(policy)
     return policy.replace(task=_task(folder, policy), origin=Origin(*agent.last_episodes(), file))
 
 

@@ -131,7 +131,7 @@ def _prelu(g: Trace, x: Tensor, slopes: Tensor) -> Tensor:
 
 
 def _rrelu(
-    g: Trace, x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+    g: Trace, x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_: Any
 ) -> Tensor:
     require_evaluation(training)
     return g.emit("LeakyRelu", x, alpha=(lower + upper) / 2)

@@ -7,10 +7,10 @@ entry in the tables of operations, and each step counts against a budget.
 import ast
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from pdjax.formats.limits import MAX_NESTING, require_within
+from pdjax.formats.limits import MAX_NESTING, contents, require_small_tree, require_within
 from pdjax.formats.torchscript import arithmetic, layers, layout, plain
 from pdjax.formats.torchscript.archive import Module, Script
 from pdjax.formats.torchscript.tensors import Tensor, Trace, UnsupportedError
@@ -115,6 +115,8 @@ class Interpreter:
             return plain.CONTAINERS[name](*arguments, **named)
         if name in plain.OPERATIONS and not any(isinstance(x, Tensor) for x in arguments):
             return plain.OPERATIONS[name](*arguments, **named)
+        # NumPy would follow a list that holds another many times over.
+        require_small_tree([*arguments, *named.values()], self._contents, plain.MAX_LENGTH)
         if name in OPERATIONS:
             target = named.pop("out", None)
             result = OPERATIONS[name](self._trace, *arguments, **named)
@@ -125,6 +127,10 @@ class Interpreter:
         if name in _RESHAPING_IN_PLACE:
             return target.become(result)
         return target if result is target else target.write(result)
+
+    def _contents(self, value: Any) -> Collection[Any]:
+        self._trace.budget.spend()
+        return contents(value)
 
     def _run(self, body: Sequence[ast.stmt], scope: Scope) -> None:
         """TorchScript is saved with one return in each function, at its end."""

@@ -12,6 +12,7 @@ from pdjax.formats.torchscript.arithmetic import (
     add,
     divide,
     multiply,
+    reduce,
     require_evaluation,
     where,
 )
@@ -49,6 +50,25 @@ def _matmul(g: Trace, a: Tensor, b: Tensor) -> Tensor:
 def _addmm(g: Trace, c: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     _require_size(a, -1, b.shape[0])
     return g.emit("Gemm", a, b, c, alpha=float(alpha), beta=float(beta))
+
+
+def _einsum(g: Trace, equation: str, tensors: Sequence[Tensor], path: Any = None) -> Tensor:
+    """As a product over all the letters, summed."""
+    given, arrow, kept = equation.replace(" ", "").partition("->")
+    terms = given.split(",")
+    if not arrow or "." in given or any(len(set(term)) < len(term) for term in terms):
+        raise UnsupportedError(f"has the einsum {equation}")
+    letters = [*dict.fromkeys(kept + "".join(terms))]
+
+    def aligned(term: str, places: np.ndarray) -> np.ndarray:
+        ordered = places.transpose([term.index(x) for x in letters if x in term])
+        return np.expand_dims(ordered, [i for i, x in enumerate(letters) if x not in term])
+
+    pairs = zip(terms, tensors, strict=True)
+    factors = [x.rearranged(functools.partial(aligned, term)) for term, x in pairs]
+    product = functools.reduce(functools.partial(multiply, g), factors)
+    summed = range(len(kept), len(letters))
+    return reduce("ReduceSum", g, product, summed) if summed else product
 
 
 def _each(value: int | Ints, rank: int) -> tuple[int, ...]:
@@ -280,6 +300,7 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "addmm": _addmm,
     "batch_norm": _batch_norm,
+    "einsum": _einsum,
     "glu": _glu,
     "group_norm": _group_norm,
     "layer_norm": _layer_norm,

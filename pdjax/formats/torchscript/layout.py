@@ -78,6 +78,7 @@ def _split(g: Trace, x: Tensor, sizes: int | Ints, dim: int = 0) -> list[Tensor]
         edges = [*range(0, x.shape[dim], sizes), x.shape[dim]]
     elif (edges := [0, *itertools.accumulate(sizes)])[-1] != x.shape[dim]:
         raise SizeError(x, x.shape[dim], edges[-1])
+    g.budget.spend(len(edges))
     places = x.places
     return [Tensor(g, x.storage, _slice(places, dim, *span)) for span in itertools.pairwise(edges)]
 
@@ -174,11 +175,6 @@ def _filled(name: str, value: float) -> dict[str, Operation]:
 
 
 def _literal(g: Trace, data: Any, dtype: int | None = None, **_: Any) -> Tensor:
-    shape, first = [], data
-    while isinstance(first, list | tuple) and first:
-        shape, first = [*shape, len(first)], first[0]
-        g.budget.allocate(shape)
-    g.budget.spend(math.prod(shape))
     made = g.tensor(data)
     return made if dtype is None else made.cast(type_of(dtype))
 

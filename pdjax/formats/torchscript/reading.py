@@ -9,10 +9,10 @@ from pdjax.formats.archives import Archive
 from pdjax.formats.graph import importing
 from pdjax.formats.graph.memory import cell_inputs
 from pdjax.formats.graph.program import Program
-from pdjax.formats.graph.wiring import Wiring, connect
+from pdjax.formats.graph.wiring import Port, Wiring, connect
 from pdjax.formats.sb3.vec_normalize import Choice
 from pdjax.formats.torchscript.archive import Script
-from pdjax.formats.torchscript.shapes import Search, shapes_of
+from pdjax.formats.torchscript.shapes import Search
 from pdjax.formats.torchscript.step import Step
 from pdjax.formats.torchscript.tensors import Budget, UnsupportedError
 from pdjax.policy.heads import Bounding
@@ -36,7 +36,7 @@ def _translate(script: Script, wiring: Wiring) -> Program:
     search = Search(lambda: Step(script, budget, buffers), wiring.shapes)
     step = search.find()
     if step.changed:  # Only now is it known which of its tensors are memory.
-        changed, shapes = step.changed, shapes_of(step)
+        changed, shapes = step.changed, step.shapes
         buffers |= _first_values(Step(script, budget, {}), changed, set())
         cells = cell_inputs(_traced(search, shapes, changed).trace.builder.nodes, changed)
         buffers |= _first_values(Step(script, budget, {}), changed, cells)
@@ -44,7 +44,7 @@ def _translate(script: Script, wiring: Wiring) -> Program:
     program = _connected(step, wiring)
     needed = [each.name for each in (*program.inputs, *program.states)]
     shapes = search.settled(step, needed, bool(program.states))
-    if shapes == shapes_of(step):
+    if shapes == step.shapes:
         return program
     return _connected(_traced(search, shapes, step.changed), wiring)
 
@@ -65,5 +65,6 @@ def _traced(search: Search, shapes: dict[str, tuple[int, ...]], buffers: list[st
 
 def _connected(step: Step, wiring: Wiring) -> Program:
     builder = step.trace.builder
-    program = connect(builder.nodes, step.input_ports, step.outputs, wiring, step.states)
+    inputs = [Port(name, name, shape, np.dtype(np.float32)) for name, shape in step.shapes.items()]
+    program = connect(builder.nodes, inputs, step.outputs, wiring, step.states)
     return program.with_constants(builder.constants)

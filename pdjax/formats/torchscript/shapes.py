@@ -47,7 +47,7 @@ class Search:
             step, error = self.attempt(shapes)
             if error is None:
                 return step
-            tried.append(shapes := shapes_of(step))
+            tried.append(shapes := step.shapes)
             progress = len(step.trace.builder.types)
             if furthest is None or progress > furthest[0]:
                 furthest = progress, step, error
@@ -58,8 +58,8 @@ class Search:
         _, step, error = furthest
         cause = str(error).partition(" Export the policy")[0].rstrip(".")
         if not step.inputs.keys() - self._given.keys():
-            raise UnsupportedError(f"fails on inputs of {shapes_of(step)} ({cause})")
-        raise self._asking(step, f"No vector that was tried fits its layers ({cause}).")
+            raise UnsupportedError(f"fails on inputs of {step.shapes} ({cause})")
+        raise self._asking(step, f"No vector fits its layers ({cause}).")
 
     def _proposals(self, shapes: Shapes, error: Exception) -> Iterator[tuple[bool, str, Shape]]:
         """With whether each comes from what a layer said."""
@@ -79,7 +79,7 @@ class Search:
 
     def settled(self, step: Step, needed: Collection[str], has_memory: bool) -> Shapes:
         """The step's shapes, if the layers allow no others for the inputs that are `needed`."""
-        shapes = shapes_of(step)
+        shapes = dict(step.shapes)
         unstated = [name for name in shapes if name in needed and name not in self._given]
         for name in unstated:
             if len(shapes[name]) > 2 and not has_memory:
@@ -107,12 +107,8 @@ class Search:
         example = {name: list(self._given.get(name, (48,))) for name in step.inputs}
         return InputError(
             f"TorchScript does not record the shapes of inputs. {cause} State them without the "
-            f"batch axis, as in {ask('input_shapes', example)}."
+            f"batch axis, as in {ask('input_shapes', example)}, or pass the live module."
         )
-
-
-def shapes_of(step: Step) -> Shapes:
-    return {port.name: tuple(map(int, port.shape)) for port in step.input_ports}  # type: ignore[arg-type]
 
 
 def _grown(shape: Shape, by: int) -> Shape:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pdjax.formats.graph.program import State
-from pdjax.formats.graph.wiring import Port
+from pdjax.formats.graph.wiring import MAX_PORTS, Port
+from pdjax.formats.limits import require_within
 from pdjax.formats.torchscript.archive import Module, Script
 from pdjax.formats.torchscript.interpreter import Interpreter, Record
 from pdjax.formats.torchscript.tensors import Budget, Tensor, Trace, UnsupportedError
@@ -26,6 +27,9 @@ class _Parts:
     def __getitem__(self, key: Any) -> Tensor:
         return self.make(key)
 
+    def __iter__(self) -> Iterator[Tensor]:
+        raise UnsupportedError("loops over a list or a dict of inputs")
+
 
 class Step:
     """`buffers` are the tensors of the module that stand for memory, by their paths.
@@ -36,7 +40,7 @@ class Step:
     def __init__(self, script: Script, budget: Budget, buffers: Mapping[str, Any]) -> None:
         self.trace, self._buffers = Trace(budget), buffers
         self.inputs: dict[str, Tensor] = {}
-        self.input_ports: list[Port] = []
+        self.shapes: dict[str, Shape] = {}  # Of the inputs, as they were given.
         self.outputs: list[Port] = []
         self.states: list[State] = []
         self.changed: list[str] = []
@@ -103,8 +107,11 @@ class Step:
         names = self._recall()
         before, signature = self._snapshot(), forward.definition.args
         arguments, first_default = {}, len(signature.args) - len(signature.defaults)
+        # An optional argument can be memory only if more than the action comes back.
+        gives_more = ast.unparse(forward.definition.returns) != "Tensor"
         for position, parameter in enumerate(signature.args[1:], 1):
-            if "Tensor" in ast.unparse(parameter.annotation) or position < first_default:
+            may_be_memory = gives_more and "Tensor" in ast.unparse(parameter.annotation)
+            if position < first_default or may_be_memory:
                 arguments[parameter.arg] = self._argument(
                     parameter.arg, parameter.annotation, shape_of
                 )
@@ -121,8 +128,9 @@ class Step:
         match kind:
             case ast.Name("Tensor"):
                 if name not in self.inputs:
-                    self.inputs[name] = x = self.trace.input(name, shape_of(name))
-                    self.input_ports.append(Port(name, name, x.shape, x.dtype))
+                    require_within("inputs and outputs", len(self.inputs) + 1, MAX_PORTS)
+                    self.shapes[name] = shape_of(name)
+                    self.inputs[name] = self.trace.input(name, self.shapes[name])
                 return self.inputs[name]
             case ast.Subscript(ast.Name("Optional"), inner):
                 return self._argument(name, inner, shape_of)

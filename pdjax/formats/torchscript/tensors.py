@@ -13,7 +13,7 @@ from pdjax.formats.graph.program import Builder, Node, checked_total
 from pdjax.formats.limits import require_within
 from pdjax.policy.spaces import Shape
 
-MAX_STEPS = 10**6
+MAX_STEPS = 500_000
 
 
 class UnsupportedError(InputError):
@@ -200,7 +200,7 @@ class Trace:
     def _add(
         self, count: int, operator: str, inputs: tuple[str, ...], attributes: dict[str, Any]
     ) -> tuple[str, ...]:
-        self.budget.spend(50)  # About as long as a node takes.
+        self.budget.spend(50)  # A node takes far longer than a statement.
         outputs = tuple(self.new_name(operator) for _ in range(count))
         self.builder.add(Node(operator, inputs, outputs, attributes))
         if outputs[0] in self.builder.constants:
