@@ -209,6 +209,15 @@ def graph_that_reuses(side, times):
     )
 
 
+def script(*lines):
+    """A TorchScript file whose `forward` has these lines."""
+    members = unzipped((DATA / "graphs/unknown.pt").read_bytes())
+    (name,) = (name for name in members if name.endswith(".py"))
+    code = members[name].decode().replace("torch.lgamma(x)", "x")
+    body = "".join(f"    {line}\n" for line in lines)
+    return {"a.pt": zipped(members | {name: code.replace("    return", f"{body}    return")})}
+
+
 def dataset_with(name, data):
     return {"a.npz": zipped(ARRAYS | {f"{name}.npy": data})}
 
@@ -240,6 +249,14 @@ def excessive_files():
         (graph_that_reuses(side=2048, times=70), "at each use"),
         ({"a.onnx": b"\x08\x07\x3a\x80\x80\x80\x10" + b"\x0a\0" * 2**24}, "1,048,576 fields"),
         (graph(pool), "products for one observation"),
+        (script("while True: pass"), "steps of its code"),
+        (script("x = (self).forward(x, )"), "levels of calls"),
+        (script("a = 2", "while True: a = torch.mul(a, a)"), "bits in a number"),
+        (script("a = [1]", "while True: a = torch.add(a, a)"), "entries in a list"),
+        (script("a = 1", "for _ in range(60): a = [a, a]", "x = torch.tensor(a)"), "10,000 values"),
+        (script("x = torch.repeat(x, [100000, 100000])"), "numbers in one array"),
+        (script("# " + "x" * 2**21), "bytes of code"),
+        (script(f'__import__("os").mkdir("{fuzzing.MARKER}")'), "calls __import__"),
         (dataset_with("actions", claim), "too short for its shape"),
         (dataset_with("observations" + "/a" * 500, ARRAYS["actions.npy"]), "levels in"),
     ]

@@ -2,7 +2,7 @@
 
 A case is named `READER:SEED`, or by the path of a file. To replay some:
 
-    python tests/fuzzing.py onnx:17 sb3:204
+    python tests/support/fuzzing.py onnx:17 sb3:204
 """
 
 import base64
@@ -15,6 +15,7 @@ import os
 import pickle
 import pickletools
 import random
+import re
 import resource
 import subprocess
 import sys
@@ -31,6 +32,7 @@ import yaml
 
 import pdjax
 from pdjax.formats.graph.operators import OPERATORS
+from pdjax.formats.torchscript import interpreter, plain
 from pdjax.policy.spaces import Box, Group
 
 DATA = Path(__file__).parents[1] / "data"
@@ -76,6 +78,22 @@ CONFIG = {
     "frame_stack": 1,
     "env_wrapper": [{"sb3_contrib.common.wrappers.TimeFeatureWrapper": {"test_mode": False}}],
 }
+CODE_PIECES = [
+    f'__import__("os").mkdir("{MARKER}")',
+    f'ops.prim.PythonOp("os.mkdir", "{MARKER}")',
+    "self.__class__.__init__.__globals__",
+    "(self).forward(self)",
+    "torch.mul([0], 1000000000000)",
+    "torch.zeros([1000000, 1000000])",
+    "(" * 3000,
+]
+WIRING = {
+    "action_output": 0,
+    "state": {"h_in": "h_out"},
+    "input_shapes": {"obs": [5]},
+    "input_keys": {"obs": "policy"},
+}
+KEYS = {"in_keys": ["policy", "hx"], "out_keys": ["action", ["next", "hx"]]}
 ARGS = {"env": "Pendulum-v0", "env_kwargs": {"g": 9.0}, "seed": 1}
 
 
@@ -250,6 +268,26 @@ def mutate_members(rng, members):
     )
 
 
+def mutate_code(rng, data):
+    """TorchScript's text. Most changes keep it well formed, so that the reader has to follow it."""
+    text = data.decode()
+    operations = [f"torch.{name}" for name in sorted(interpreter.OPERATIONS | plain.OPERATIONS)]
+    values = [*map(repr, [*NUMBERS, *REALS, None, True, "", [], [-1, -1]]), *CODE_PIECES]
+    for _ in range(rng.choice([1, 1, 2])):
+        pattern, options = rng.choice(
+            [
+                (r"torch\.\w+(?=\()", operations),
+                *[(r"(?<=[(\[ ])(-?\d[\d.e-]*|True|False|None)(?=[,)\]\n])", values)] * 2,
+                (r"(?<=[( ])[a-z_]\w*(?=[,)\n])", None),
+                (r"(?m)^    \w.*[^:,]\n", None),
+            ]
+        )
+        if found := list(re.finditer(pattern, text)):
+            start, end = rng.choice(found).span()
+            text = text[:start] + rng.choice(options or [x[0] for x in found]) + text[end:]
+    return text.encode()
+
+
 def mutate_message(rng, root):
     """One field anywhere in a protobuf message."""
     fields, messages = [], [root]
@@ -359,7 +397,7 @@ def side_files_case(rng):
 
 
 def onnx_case(rng):
-    path = rng.choice(originals("onnx/*.onnx", "*.onnx"))
+    path = rng.choice(originals("onnx/*.onnx", "*.onnx", "graphs/*.onnx"))
     beside = {file.name: file.read_bytes() for file in path.parent.glob(f"{path.name}.data")}
     if rng.random() < 0.3:
         return {"a.onnx": mutate_bytes(rng, path.read_bytes())} | beside
@@ -371,6 +409,46 @@ def onnx_case(rng):
         for _ in range(rng.choice([1, 1, 2, 3])):
             mutate_message(rng, model)
     return {"a.onnx": model.SerializeToString()} | beside
+
+
+def wiring_case(rng):
+    """The JSON beside a sound graph."""
+    name, settings = rng.choice([("a.pdjax.json", WIRING), ("a.json", KEYS)])
+    text = mutate_json(rng, settings).encode()
+    graph = (DATA / "graphs/rsl_rl_gru.onnx").read_bytes()
+    return {"a.onnx": graph, name: mutate_bytes(rng, text) if rng.random() < 0.1 else text}
+
+
+def torchscript_case(rng):
+    data, roll = rng.choice(originals("graphs/*.pt")).read_bytes(), rng.random()
+    members = unzipped(data)
+    if roll < 0.05:
+        return {"a.pt": mutate_bytes(rng, data)}
+    if roll < 0.15:
+        return {"a.pt": mutate_members(rng, members)}
+    suffix, mutate = (".pkl", mutate_pickle) if roll < 0.4 else (".py", mutate_code)
+    names = [name for name in members if name.endswith(suffix)]
+    (name,) = rng.choices(names, [len(members[name]) for name in names])
+    return {"a.pt": zipped(members | {name: mutate(rng, members[name])})}
+
+
+def checkpoint_case(rng):
+    """A run of rsl_rl, rl_games or skrl: its checkpoint, or the settings beside it."""
+    path, roll = rng.choice(originals("runs/**/*.pt", "runs/**/*.pth")), rng.random()
+    run = DATA / "runs" / path.relative_to(DATA / "runs").parts[0]
+    name, data = str(path.relative_to(run)), path.read_bytes()
+    beside = {str(file.relative_to(run)): file.read_bytes() for file in run.glob("params/*.yaml")}
+    if beside and roll < 0.35:
+        file = rng.choice(sorted(beside))
+        untagged = re.sub(rb"!!python/\S+", b"", beside[file])
+        return {name: data} | beside | {file: mutate_yaml(rng, yaml.safe_load(untagged))}
+    if roll > 0.9 or not data.startswith(b"PK"):
+        return {name: mutate_bytes(rng, data)} | beside
+    members = unzipped(data)
+    if roll > 0.8:
+        return {name: mutate_members(rng, members)} | beside
+    (pickled,) = (each for each in members if each.endswith("data.pkl"))
+    return {name: zipped(members | {pickled: mutate_pickle(rng, members[pickled])})} | beside
 
 
 def dataset_case(rng):
@@ -410,6 +488,9 @@ READERS = {
     "sb3": sb3_case,
     "side_files": side_files_case,
     "onnx": onnx_case,
+    "wiring": wiring_case,
+    "torchscript": torchscript_case,
+    "checkpoint": checkpoint_case,
     "dataset": dataset_case,
 }
 
@@ -421,6 +502,7 @@ def written(case, folder):
         return Path(case)
     files = READERS[reader](random.Random(int(seed)))
     for name, data in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(data)
     return folder / next(iter(files))
 
