@@ -35,7 +35,7 @@ def check_arrays(policy: Policy) -> None:
     """Refuse a policy whose arrays are not finite, or not as its description says."""
     network, size = policy.network, policy.seen_space.size
     _check_head(policy.head)
-    tree, wanted, outputs = array_tree(policy), {}, policy.head.input_size
+    tree, wanted, outputs = array_tree(policy), dict[str, Any](), policy.head.input_size
     if isinstance(network, FeedForward | Recurrent):
         weights, outputs = _shapes(network, size * policy.view.history)
         wanted |= weights

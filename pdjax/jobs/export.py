@@ -69,7 +69,7 @@ def export(
     paths = output_paths(out)
     targets = [check_writable(path) for path in paths]
     (original,) = as_policies([policy])
-    if not isinstance(policy, Policy) and locate(policy).resolve() in targets:
+    if isinstance(policy, str | os.PathLike) and locate(policy).resolve() in targets:
         raise InputError(f"The output would overwrite the input {policy}. Choose another name.")
     require_exportable(original, int8)
     for path in paths:

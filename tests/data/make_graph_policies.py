@@ -1,6 +1,6 @@
 """Writes tests/data/graphs: TorchScript and recurrent ONNX, and what torch answers for each.
 
-Run it three times: with torch 1.7 for `old_*.pt`; with torch 2.5 and onnx for the other TorchScript,
+Run it three times: with torch 1.7 for `old_*.pt`; with torch 2.5 and onnx for the other scripts,
 which torch 2.16 no longer writes; and with torch 2.16 and rsl-rl-lib for `rsl_rl_*.onnx`.
 """
 
@@ -126,6 +126,16 @@ class Slices(nn.Module):
 class FromTheEnd(Slices):
     def forward(self, x):
         return self.actor(torch.cat([x[:, :4], self.encoder(x[:, -6:])], 1))
+
+
+class Rows(Slices):
+    def forward(self, x):
+        return self.encoder(x.view(-1, 6))
+
+
+class AnyLength(Slices):
+    def forward(self, x):
+        return self.encoder(x.view(1, -1, 6)).mean(1)
 
 
 class ExplicitLstm(nn.Module):
@@ -320,6 +330,7 @@ CASES = {
     ),
     "learned_start": (LearnedStart, {"x": (5,)}, plain),
     "operations": (Operations, {"x": (3,)}, plain),
+    "rows": (Rows, {"x": (6,)}, plain),
     "sequence": (Sequence, {"x": (15,)}, plain),
     "slices": (Slices, {"x": (10,)}, plain),
     "stacking": (Stacking, {"x": (3,)}, plain),
@@ -363,8 +374,9 @@ def write_scripts():
         "traced", "buffered_lstm", lambda x: torch.jit.trace(x, torch.ones(1, 5), check_trace=False)
     )
     write("frozen", "estimator", lambda x: torch.jit.freeze(torch.jit.script(x)))
-    for module in (Unknown(), Branching(), Counting()):
-        save_script(torch.jit.script(module), OUT / f"{type(module).__name__.lower()}.pt")
+    refused = {"any_length": AnyLength, "branching": Branching, "counting": Counting}
+    for name, make in (refused | {"unknown": Unknown}).items():
+        save_script(torch.jit.script(make()), OUT / f"{name}.pt")
     # With generated names, and the cell spelt out.
     module, path = ExplicitCell().eval(), OUT / "cell_traced.onnx"
     torch.onnx.export(module, (torch.ones(1, 5), torch.ones(1, 4), torch.ones(1, 4)), str(path))

@@ -33,9 +33,8 @@ def lower_graph(network: GraphNetwork, params: Params, outputs: int, offset: int
     f = FlowBuilder(network.observation_space.size, program.memory_size)
     values: dict[str, Any] = {"": None, **program.constants}
     for each, x in zip(program.inputs, _inputs(f, network), strict=True):
-        shape = each.batch_shape + each.shape
-        x = x.reshape(*each.shape).moved(lambda places, to=shape: np.broadcast_to(places, to))  # type: ignore[misc]
-        values[each.name] = _cast(f, x, each.dtype)
+        places = np.broadcast_to(x.places.reshape(each.shape), each.batch_shape + each.shape)
+        values[each.name] = _cast(f, Value(x.register, places), each.dtype)
     start = 0
     for state in program.states:
         values[state.name] = f.memory[start : start + math.prod(state.shape)].reshape(*state.shape)
@@ -56,8 +55,8 @@ def _inputs(f: FlowBuilder, network: GraphNetwork) -> list[Value]:
     flat, size = f.inputs, f.inputs.shape[0]
     if sum(sizes) != size:  # A choice's number is linear in its one-hot code.
         f.require_room([size, size])
-        codes = np.eye(size + 1, size, dtype=np.float32)
-        fed = np.hstack(jax.vmap(network.feed)(codes)).astype(np.float32)
+        codes = jnp.eye(size + 1, size, dtype=jnp.float32)
+        fed = np.hstack([np.asarray(x, np.float32) for x in jax.vmap(network.feed)(codes)])
         flat = f.dense(flat, fed[:-1] - fed[-1], fed[-1])
     return [flat[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
@@ -133,7 +132,7 @@ def _reduction(operator: str, before: Rule | None = None, after: Rule | None = N
     ) -> Value:
         over = axes if axes or noop_with_empty_axes else range(len(x.shape))
         result = f.reduce(operator, before(f, x) if before else x, over, bool(keepdims))
-        return after(f, result, x.places.size // result.places.size) if after else result  # type: ignore[no-any-return]
+        return after(f, result, x.places.size // result.places.size) if after else result
 
     return rule
 

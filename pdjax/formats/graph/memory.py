@@ -88,7 +88,7 @@ def stem(name: str) -> tuple[str, ...]:
     return tuple(word for word in words if word not in _DIRECTIONS)
 
 
-def unique_pairs(options: Mapping[str, Collection[str]]) -> dict[str, str]:
+def unique_pairs[T](options: Mapping[str, Collection[T]]) -> dict[str, T]:
     """The inputs that have one option, which is no other's only one."""
     single = {name: next(iter(found)) for name, found in options.items() if len(found) == 1}
     counts = collections.Counter(single.values())

@@ -142,7 +142,7 @@ def _fit_observations(network: GraphNetwork, given: Space) -> tuple[GraphNetwork
     }
     if not all(options.values()):
         return network, ""
-    chosen = unique_pairs(options)  # type: ignore[arg-type]
+    chosen = unique_pairs(options)
     if len(chosen) < len(options):
         name = next(name for name in options if name not in chosen)
         raise InputError(

@@ -139,8 +139,9 @@ class Program:
                     f"{state.next}, of shape {found.shape}, cannot be the next {state.name}, of "
                     f"shape {state.shape}. Export it with a state that keeps its shape."
                 )
-        whole = {"nodes": builder.nodes, "constants": builder.constants, "types": builder.types}
-        return dataclasses.replace(self, **whole).pruned()  # type: ignore[arg-type]
+        return dataclasses.replace(
+            self, nodes=tuple(builder.nodes), constants=builder.constants, types=builder.types
+        ).pruned()
 
     def pruned(self) -> Self:
         """With only what the output needs, at this step or a later one."""

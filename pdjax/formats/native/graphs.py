@@ -102,8 +102,8 @@ def _read_type(name: Any) -> np.dtype[Any]:
 
 def _read_node(operator: str, inputs: Any, outputs: Any, attributes: Tree) -> Node:
     require_choice("operator", operator, OPERATORS)
-    names = (tuple(map(read_text, each)) for each in (inputs, outputs))
-    return Node(operator, *names, {name: _read_value(x) for name, x in attributes.items()})  # type: ignore[call-arg, arg-type]
+    values = {name: _read_value(x) for name, x in attributes.items()}
+    return Node(operator, tuple(map(read_text, inputs)), tuple(map(read_text, outputs)), values)
 
 
 def _read_value(value: Any, is_entry: bool = False) -> Any:

@@ -29,7 +29,7 @@ _ENTRY_BYTES = 100  # The header takes about this much for each array.
 
 
 def file_bytes(policy: Saved) -> bytes:
-    version, graph = 1, {}
+    version, graph = 1, dict[str, np.ndarray]()
     if isinstance(policy, MultiTaskPolicy):
         description = {"tasks": [[name, _describe(own)] for name, own in policy.own.items()]}
         tasks = {str(index): array_tree(own) for index, own in enumerate(policy.own.values())}

@@ -217,8 +217,8 @@ def variance(
     keepdim: bool = False,
     correction: float | None = None,
 ) -> Tensor:
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
+    if type(dim) is bool:  # The form without axes.
+        return variance(g, x, None, dim)
     centred = subtract(g, x, reduce("ReduceMean", g, x, dim, True))
     total = reduce("ReduceSumSquare", g, centred, dim, keepdim)
     return divide(g, total, x.size / total.size - (unbiased if correction is None else correction))

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -99,9 +100,10 @@ def _convolve(
 
 
 def _traced_convolution(g: Trace, *arguments: Any) -> Tensor:
-    if arguments[6]:
+    x, kernel, bias, stride, padding, dilation, transposed, _, groups = arguments[:9]
+    if transposed:
         raise UnsupportedError("has a transposed convolution")
-    return _convolve(g, *arguments[:6], arguments[8])
+    return _convolve(g, x, kernel, bias, stride, padding, dilation, groups)
 
 
 def _window(rank: int, size: Ints, stride: Ints, padding: Ints, ceil_mode: bool) -> dict[str, Any]:
@@ -263,7 +265,7 @@ def _recurrent(cell: str, g: Trace, x: Tensor, given: Any, *arguments: Any) -> t
     _require_states(states, (depth * count, x.shape[1], weights[1].shape[1]))
     lasts = []
     for first in range(0, depth * count, count):
-        own = [h.rearranged(lambda h, i=first: h[i : i + count]) for h in states]  # type: ignore[misc]
+        own = [h.rearranged(itemgetter(slice(first, first + count))) for h in states]
         ways = [weights[i * each : (i + 1) * each] for i in range(first, first + count)]
         x, *last = _layer(g, cell, x, own, ways)
         lasts.append(last)

@@ -42,7 +42,7 @@ def _translate(script: Script, wiring: Wiring) -> Program:
         buffers |= _first_values(Step(script, budget, {}), changed, cells)
         step = _traced(search, shapes, changed)
     program = _connected(step, wiring)
-    needed = [each.name for each in (*program.inputs, *program.states)]
+    needed = [x.name for x in program.inputs] + [x.name for x in program.states]
     shapes = search.settled(step, needed, bool(program.states))
     if shapes == step.shapes:
         return program

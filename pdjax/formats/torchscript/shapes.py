@@ -84,20 +84,30 @@ class Search:
         for name in unstated:
             if len(shapes[name]) > 2 and not has_memory:
                 raise self._asking(step, f"Its input {name} is a sequence, of any length.")
-            wider, error = self.attempt(shapes | {name: _grown(shapes[name], 1)})
-            if error is None:  # Only slices of it are read. They say enough if they do not move.
-                reach = step.inputs[name].storage.reach
-                if (
-                    reach != wider.inputs[name].storage.reach
-                    or reach == math.prod(shapes[name]) > 1
-                ):
-                    raise self._asking(step, f"Its layers take an input {name} of any size.")
-                shapes[name] = (*shapes[name][:-1], reach)
+            shapes[name] = (*shapes[name][:-1], self._only_size(step, name))
         for a, b in itertools.permutations(unstated, 2):
             traded = {a: _grown(shapes[a], 1), b: _grown(shapes[b], -1)}
             if traded[b][-1] > 0 and self._reads_whole(shapes | traded, a):
                 raise self._asking(step, f"Its layers fix only the size of {a} and {b} together.")
         return shapes
+
+    def _only_size(self, step: Step, name: str) -> int:
+        """Of an input's last axis."""
+        (*batch, size), reach = step.shapes[name], step.inputs[name].storage.reach
+        is_whole = reach == math.prod(step.shapes[name])
+        for other in (size + 1, size - 1, 2 * size):
+            trial, error = self.attempt(step.shapes | {name: (*batch, other)})
+            if error is not None or other < 2 or (other < size and not is_whole):
+                continue
+            if not is_whole and reach == trial.inputs[name].storage.reach:
+                return reach  # Only slices of it are read, and they do not move.
+            rows, other_rows = (
+                math.prod(filter(None, (x.outputs[0].shape or ())[:-1])) for x in (step, trial)
+            )
+            if other == 2 * size and other_rows == 2 * rows:
+                return size // rows  # It cuts its input into observations.
+            raise self._asking(step, f"Its layers take an input {name} of more than one size.")
+        return size
 
     def _reads_whole(self, shapes: Shapes, name: str) -> bool:
         step, error = self.attempt(shapes)
