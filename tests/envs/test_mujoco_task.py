@@ -208,12 +208,7 @@ def test_batches_of_all_sizes_share_one_copy_of_the_model(monkeypatch):
     made, batch = [], native.Batch
     monkeypatch.setattr(native, "Batch", lambda *x, **y: made.append(x[1]) or batch(*x, **y))
     task = MujocoTask(ARM, observe=lambda data: data.site_xpos, frame_skip=20)
-    step = jax.jit(
-        lambda keys: task.advance(task.reset(keys), jnp.ones((len(keys), 3)), ones(keys))
-    )
-
-    def ones(keys):
-        return jnp.ones(len(keys), bool)
+    step = jax.jit(lambda keys: task.step(task.reset(keys), jnp.ones((len(keys), 3))))
 
     few, many, again = (step(keys(5)[:count])[0].obs for count in (2, 5, 2))
     assert made == [2, 5]
@@ -277,6 +272,8 @@ TENDON_ARM = ARM.replace('<motor joint="wrist"', '<motor tendon="t"').replace("<
         ({"camera": "top"}, "Choose from: side"),
         ({"reset": lambda key: {}}, r"reset must be a function that takes \(data, key\)"),
         ({"reset": lambda x, key: x.qpos}, "must return a dict"),
+        ({"reset": lambda x, key: x.replace(qpos=x.qpos)}, "fields to set as a dict"),
+        ({"observe": lambda x: {"muscles": x.act}}, "no numbers"),
         ({"reset": lambda x, key: {"xpos": 0}}, "cannot set xpos"),
         ({"reset": lambda x, key: {"qpos": x.xpos}}, "data has only qpos"),
         ({"reset": lambda x, key: {"qpos": np.random.default_rng().random(3)}}, "jax.random"),
@@ -305,6 +302,7 @@ def test_a_mistake_is_explained(options, message, tmp_path, monkeypatch):
         MujocoTask(**{"model": ARM} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not _installed_backend(), reason="needs OpenGL")
 def test_a_video_follows_the_robot(tmp_path):
     task = pdjax.make_env(CRAWLER)

@@ -82,6 +82,8 @@ class Data:
                 f"data.{name} is not available, as contacts vary in number. Add a <touch> or "
                 "<contact> sensor to the model, and read data.sensor(name).data."
             )
+        if name == "replace":  # As in MJX.
+            raise InputError('Return the fields to set as a dict, such as {"qpos": ...}.')
         own = [x for x in vars(Data) if not x.startswith("_")]
         known = [*self._layout.shapes, *_EPISODE, *_PREFIXES, *own]
         raise InputError(f"data has no field {name}. {suggest(name, known)}")

@@ -269,7 +269,9 @@ def _scalar(value: Any) -> Array:
 
 
 def _observation(value: Any) -> Observation:
-    if isinstance(value, Mapping) and value:
+    if not any(map(np.size, jax.tree.leaves(value))):
+        raise InputError("It gives no numbers.")
+    if isinstance(value, Mapping):
         return {name: _observation(part) for name, part in value.items()}
     if not isinstance(value, Array | np.ndarray):
         raise InputError(
