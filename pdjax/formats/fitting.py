@@ -50,7 +50,7 @@ def _heads(own: Head, boundings: tuple[Bounding, ...], actions: ActionSpace) -> 
 
 def _real_head(own: Head, space: Box, bounding: Bounding, actions: Box) -> Head:
     head = Head(actions, own.kind, bounding)
-    if not np.isfinite(actions.bounds).any():
+    if not np.isfinite(actions.low + actions.high).any():
         limit = space.high[0] if bounding == "clip" else 1
         bounded = Box.between(-limit, limit, actions.shape)
         return head if np.isinf(limit) else dataclasses.replace(head, space=bounded)

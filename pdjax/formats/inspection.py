@@ -44,9 +44,9 @@ def inspect(source: PathLike, options: loading.Options) -> Facts:
         try:
             found = _described(loading.read(path, options))
         except InputError as error:
-            if (found := _partly(path, kind, options)) is None:
+            if (known := _partly(path, kind, options)) is None:
                 raise
-            found["note"] = f"It does not load as it is: {error}"
+            found = known | {"note": f"It does not load as it is: {error}"}
         if kind == "checkpoint" and "arrays" not in found:
             library, actor = checkpoint_reading.read_actor(path, None, options.settings)
             facts |= {"kind": f"{library} checkpoint", "settings": actor.settings.path or "none"}

@@ -376,12 +376,34 @@ def skrl_by_hand(name, recurrent=False):
     skrl_record(run_folder(name, None, "checkpoints"), agent)
 
 
+def skrl_early():
+    """From settings as Isaac Lab wrote them before skrl 1.3."""
+    from skrl.agents.torch.ppo import PPO
+    from skrl.resources.preprocessors.torch import RunningStandardScaler
+    from skrl.utils.model_instantiators.torch import Shape, shared_model
+
+    task = SkrlTask(gym.spaces.Box(-np.inf, np.inf, (ACTIONS,)))
+    spaces = {"observation_space": task.observation_space, "action_space": task.action_space}
+    policy = {"hiddens": HIDDEN, "hidden_activation": ["elu", "tanh"], "output_activation": "tanh"}
+    policy |= {"output_scale": 1.5, "clip_actions": False, "clip_log_std": True}
+    policy |= {"min_log_std": -20, "max_log_std": 2, "initial_log_std": 0}
+    shapes = [{"input_shape": Shape.STATES, "output_shape": x} for x in (Shape.ACTIONS, Shape.ONE)]
+    written = policy | {name: str(shape) for name, shape in shapes[0].items()}
+    folder = run_folder("hiddens", {"models": {"policy": written}}, "checkpoints")
+    roles = {"roles": ["policy", "value"], "parameters": [policy | x for x in shapes]}
+    model = shared_model(**spaces, device="cpu", **roles)
+    scaler = {"state_preprocessor_kwargs": {"size": INPUTS}}
+    scaler["state_preprocessor"] = RunningStandardScaler
+    skrl_record(folder, PPO({"policy": model, "value": model}, cfg=scaler, **spaces, device="cpu"))
+
+
 def skrl():
     def block(layers, activations, name="net", input=None):
         input = input or ("OBSERVATIONS" if VERSION >= (2, 0) else "STATES")
         return {"name": name, "input": input, "layers": layers, "activations": activations}
 
     if VERSION < (1, 3):
+        skrl_early()
         return skrl_by_hand("by_hand")
     if VERSION < (2, 0):
         skrl_run("shared", False, {"max_log_std": 0.0}, [block(HIDDEN, "elu")])

@@ -67,7 +67,10 @@ def test_a_public_rl_games_checkpoint_pushes_the_cart_under_its_pole():
     assert (policy.num_params, np.sign(left)) == (1249, -np.sign(right))
 
 
-@pytest.mark.parametrize("name", [RL_GAMES, "rsl_rl_2.3.3_student_gru", "rsl_rl_6.1.0_squashed"])
+@pytest.mark.parametrize(
+    "name",
+    [RL_GAMES, "rsl_rl_2.3.3_student_gru", "rsl_rl_6.1.0_squashed", "rl_games_1.6.5_lstm_norm"],
+)
 def test_a_checkpoint_is_saved_and_exported_as_it_is(name, tmp_path):
     policy, reference = pdjax.load(RUNS / name), np.load(RUNS / name / "reference.npz")
     pdjax.save(policy, tmp_path / "a.safetensors")
@@ -177,6 +180,13 @@ def test_a_python_tag_in_the_settings_is_not_run(tmp_path):
 def test_what_only_the_settings_could_say_is_asked_for(tmp_path):
     with pytest.raises(pdjax.InputError, match=r"Beta.*settings=FILE"):
         pdjax.load(RUNS / "rsl_rl_6.1.0_beta", settings=False, activation="elu")
+    saved = contents("skrl_1.1.0_by_hand")
+    actor = {k: x for k, x in saved["policy"].items() if k.startswith(("trunk", "mean"))}
+    td3 = torch_save({"policy": actor, "target_policy": actor, "critic_1": {}}, tmp_path / "a.pt")
+    with pytest.raises(pdjax.InputError, match=r'after its last layer.*bounding="tanh"'):
+        pdjax.load(td3, activation="elu")
+    raw, bent = (pdjax.load(td3, activation="elu", bounding=x).act(OBS) for x in ("clip", "tanh"))
+    np.testing.assert_allclose(bent, np.tanh(raw), atol=1e-6)
     square = {"rnn.rnn.weight_ih_l0": (9, 3), "rnn.rnn.weight_hh_l0": (9, 3), "sigma": (2,)}
     square |= {"actor_mlp.0.weight": (3, 3), "mu.weight": (2, 3)}
     model = {f"a2c_network.{name}": np.ones(shape) for name, shape in square.items()}

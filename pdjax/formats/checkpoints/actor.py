@@ -59,6 +59,7 @@ class Actor:
     boundings: tuple[Bounding, ...] = ("clip",)
     observation_limit: float = math.inf  # Raw observations are clipped to it first.
     groups: tuple[str, ...] = ()  # The parts of a dict observation that it reads, in order.
+    needs_bounding: bool = False  # None of `boundings` is likely enough to go on with.
 
     @property
     def inputs(self) -> int:

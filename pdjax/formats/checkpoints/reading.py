@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from pdjax.errors import InputError, for_interface
+from pdjax.errors import InputError, for_interface, option
 from pdjax.formats.archives import MAX_MEMBER_BYTES
 from pdjax.formats.checkpoints import rl_games, rsl_rl, settings, skrl
 from pdjax.formats.checkpoints.actor import Actor, Checkpoint, Statistics, real_head
@@ -39,6 +39,12 @@ def read(
         raise InputError(
             f"{library} does not record the activation, and no settings beside it name one. "
             f"{stated}; or to name the run's YAML, {settings.advice()}."
+        )
+    if bounding is None and actor.needs_bounding:
+        raise InputError(
+            "it does not record what the model does after its last layer. If that is a tanh, "
+            f"stretched over the task's bounds, load it with {option('bounding', 'tanh')}. If its "
+            f"outputs are the actions, use {option('bounding', 'clip')}."
         )
     if bounding is not None and actor.boundings:
         limit = math.inf if bounding == "clip" else 1
@@ -97,7 +103,7 @@ def _library_of(checkpoint: Checkpoint) -> ModuleType:
             "it holds only the weights of a Stable-Baselines3 agent. Pass the zip that "
             "model.save() wrote."
         )
-    held = f"{', '.join(names[:5])}{', ...' * (len(names) > 5)}"
+    held = f"{', '.join(names[:5])}{' and more' * (len(names) > 5)}"
     if not is_mapping(checkpoint.file.saved) or not names:
         held = "no named weights"
     raise InputError(

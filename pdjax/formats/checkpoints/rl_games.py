@@ -87,6 +87,10 @@ def read(checkpoint: Checkpoint, settings: Settings, activation: str | None) -> 
     network.require_same(
         "the hidden layers", network.part("mlp").get("units"), layers.widths(dense)
     )
+    if network.values:
+        has_cell = any(".weight_ih_l0" in name for name in weights)
+        stated_cell = network.part("rnn").get("name") in ("gru", "lstm")
+        network.require_same("whether it has an rnn", stated_cell, has_cell)
     inputs = None if statistics is None else len(statistics.mean)
     chain = Chain(_with_memory(weights, dense, output, inputs, network.part("rnn")), output)
 
@@ -106,14 +110,10 @@ def read(checkpoint: Checkpoint, settings: Settings, activation: str | None) -> 
 
 def _take_output(weights: Weights) -> tuple[Linear, list[int]]:
     """The last layer, and for discrete actions the count of each choice."""
-    if "logits.weight" in weights:
-        parts = [layers.take_linear(weights, "logits")]
-    elif not (
-        parts := [
-            x for x in layers.take_sequential(weights, "logits", None) if isinstance(x, Linear)
-        ]
-    ):
+    if "mu.weight" in weights:
         return layers.take_linear(weights, "mu"), []
+    listed = layers.take_sequential(weights, "logits", None)
+    parts = [x for x in listed if isinstance(x, Linear)] or [layers.take_linear(weights, "logits")]
     kernels, biases = zip(*parts, strict=True)
     return Linear(np.hstack(kernels), np.hstack(biases)), layers.widths(parts)
 
@@ -140,12 +140,11 @@ def _with_memory(
     if stated.values:
         is_first = bool(stated.get("before_mlp"))
         joins = bool(stated.get("concat_input")) and not is_first, bool(stated.get("concat_output"))
-        # The early releases ignore both joins.
-        keys = [(is_first or not dense, *x) for x in (joins, (False, False))]
+        # Earlier releases ignore the second join, or both.
+        keys = [(is_first or not dense, *x) for x in (joins, (joins[0], False), (False, False))]
         fitting = {key: fitting[key] for key in keys if key in fitting}
-        stated.require_same(
-            "the place of the rnn", "one place", "one place" if fitting else "another"
-        )
+        if not fitting:
+            raise stated.contradiction("puts its rnn where the checkpoint's weights do not fit")
     elif len(fitting) > 1:
         raise InputError(
             "it does not record whether its rnn comes before or after its MLP. To name the run's "

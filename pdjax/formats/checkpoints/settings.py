@@ -22,6 +22,11 @@ def advice() -> str:
     return for_interface("load it with settings=FILE", "pass --settings FILE")
 
 
+def _own_or_none() -> str:
+    without = for_interface("settings=False", "--settings none")
+    return f"To name this run's own settings, {advice()}. To go without, use {without}."
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """One mapping in the file. Without a file it is empty."""
@@ -63,13 +68,12 @@ class Settings:
         return found
 
     def require_same(self, what: str, stated: Any, found: Any) -> None:
-        """Settings that contradict the weights are another run's."""
         if stated is not None and stated != found:
-            without = for_interface("settings=False", "--settings none")
-            raise self.error(
-                f"gives {stated} for {what}, but the checkpoint has {found}",
-                f"To name this run's own settings, {advice()}. To go without, use {without}.",
-            )
+            raise self.contradiction(f"gives {stated} for {what}, but the checkpoint has {found}")
+
+    def contradiction(self, fault: str) -> InputError:
+        """Settings that contradict the weights are another run's."""
+        return self.error(fault, _own_or_none())
 
     def error(self, fault: str, fix: str) -> InputError:
         return InputError(f"{self.path} {fault}. {fix}")
@@ -84,17 +88,15 @@ def find(checkpoint: Path, choice: Choice, are_its: Callable[[Settings], bool]) 
     usual = next((x for x in (y / "params/agent.yaml" for y in folders) if x.is_file()), None)
     if named := usual if choice is None else Path(choice).expanduser():
         if not are_its(settings := Settings(named, read_yaml(named))):
-            raise settings.error(
-                "does not describe this kind of checkpoint", f"To name another file, {advice()}."
-            )
+            raise settings.error("does not describe this kind of checkpoint", _own_or_none())
         return settings
     files = [file for folder in folders for file in files_in(folder, ".yaml", ".yml")]
     files = [file for file in files if file.stem == checkpoint.stem] or files
-    found = []
+    found: list[Settings] = []
     for file in files[:_MOST_TRIED]:
         with contextlib.suppress(InputError):  # Any other YAML may lie there.
             found += filter(are_its, [Settings(file, read_yaml(file))])
     if any(each.values != found[0].values for each in found) or len(files) > _MOST_TRIED:
         names = ", ".join(file.name for file in files[:_MOST_TRIED])
-        raise InputError(f"several settings lie beside it: {names}. To name its own, {advice()}.")
+        raise InputError(f"several settings lie beside it: {names}. {_own_or_none()}")
     return found[0] if found else Settings()

@@ -70,8 +70,11 @@ def read(checkpoint: Checkpoint, settings: Settings, activation: str | None) -> 
             raise own.error("has a policy that gives probabilities, not logits", PASS_IT_LIVE)
         head = Head(Discrete(len(chain.output.bias)), "logits" if role == "policy" else "q_values")
         return dataclasses.replace(actor, head=head)
-    # What a model's own code does to its last layer's outputs is in no file.
-    return actor if is_described else dataclasses.replace(actor, boundings=("clip", "tanh"))
+    if is_described:
+        return actor
+    # What a model's own code does to its last layer's outputs is in no file. A Gaussian's mean is
+    # mostly left as it is, whereas DDPG and TD3 are written either way.
+    return dataclasses.replace(actor, boundings=("clip", "tanh"), needs_bounding=log_std is None)
 
 
 def _module(name: str) -> str:
@@ -104,7 +107,7 @@ def _take_chain(weights: Weights, activation: str | None) -> list[Layer]:
     for name in modules:
         found: list[Layer] = [*layers.take_recurrences(weights, name)]
         found = found or layers.take_sequential(weights, name, activation)
-        if all(isinstance(layer, Linear) for layer in found[:]) and len(found) > 1:  # A ModuleList.
+        if all(isinstance(layer, Linear) for layer in found) and len(found) > 1:  # A ModuleList.
             found = [x for layer in found for x in (layer, Activation(activation))][:-1]
         if not found and isinstance(alone := layers.take_layer(weights, name), Linear):
             found = [alone]
@@ -120,59 +123,64 @@ def _take_chain(weights: Weights, activation: str | None) -> list[Layer]:
 
 def _as_described(chain: Chain, own: Settings, activation: str | None) -> Chain:
     """With the activations and the ending that skrl's model instantiator gave it."""
-    blocks, output = own.get("network"), str(own.get("output", ""))
-    if blocks is None:  # Before 1.3.
-        inputs, names = own.get("input_shape", "STATES"), own.get("hidden_activation", [])
-        blocks = [
-            {"name": "net", "input": inputs, "layers": own.get("hiddens"), "activations": names}
-        ]
-        output = (
-            f"{own.number('output_scale', 1)}*{own.get('output_activation') or 'none'}(ACTIONS)"
-        )
-    widths, names = [], []
-    for before, block in itertools.pairwise([None, *blocks]):
-        read = str(block["input"]).removeprefix("Shape.")
-        if read not in (("STATES", "OBSERVATIONS") if before is None else (before["name"],)):
-            raise own.error(
-                f"feeds {block['name']} with {read}, unlike a plain chain", PASS_IT_LIVE
-            )
-        listed = block.get("activations") or [""]
-        listed = [listed] if isinstance(listed, str) else listed
-        names += listed * len(block["layers"]) if len(listed) == 1 else listed
-        widths += map(_width, block["layers"])
+    blocks, output = _blocks_and_output(own)
     parts = _OUTPUT.fullmatch(output.replace(" ", "").replace("Shape.", ""))
     if parts is None or parts[3] not in ("ACTIONS", blocks[-1]["name"]):
         raise own.error(f"has the output {output!r}, which pdjax cannot follow", PASS_IT_LIVE)
+    factor, last_activation = float(parts[1] or 1) * float(parts[4] or 1), parts[2]
+    listed = [pair for block in blocks for pair in _listed_layers(block)]
+    listed += [(None, "")] if parts[3] == "ACTIONS" else []  # It adds that layer itself.
     dense = [layer for layer in chain.layers if isinstance(layer, Linear)]
-    found = layers.widths(dense[:-1] if parts[3] == "ACTIONS" else dense)
-    own.require_same(
-        "the layers",
-        [x or y for x, y in zip(widths, found, strict=False)] + widths[len(found) :],
-        found,
-    )
+    others = [type(x).__name__ for x in chain.layers if not isinstance(x, Linear | Activation)]
+    own.require_same("the other kinds of layer", [], others)
+    found = layers.widths(dense)
+    stated = [width for width, _ in listed[:-1]]
+    if len(stated) != len(found) - 1 or None not in stated:
+        own.require_same("the layers", stated, found[:-1])
 
     def bend(name: Any, given: str | None = None) -> list[Layer]:
-        if str(name).lower() not in _KNOWN:
-            return []
-        return [Activation(given or activations.named(name))]
+        is_known = str(name).lower() in _KNOWN
+        return [Activation(given or activations.named(name))] if is_known else []
 
-    described: list[Layer] = []
-    for layer, name in zip(dense[:-1], names, strict=False):
-        described += [layer, *bend(name, activation)]
-    ending = (bend(names[-1]) if len(found) == len(dense) else []) + bend(parts[2])
-    return Chain(described, dense[-1], tuple(ending)).times(
-        float(parts[1] or 1) * float(parts[4] or 1)
-    )
+    hidden: list[Layer] = []
+    for layer, (_, name) in zip(dense[:-1], listed, strict=False):
+        hidden += [layer, *bend(name, activation)]
+    ending = *bend(listed[-1][1]), *bend(last_activation)
+    return Chain(hidden, dense[-1], ending).times(factor)
+
+
+def _blocks_and_output(own: Settings) -> tuple[list[dict[str, Any]], str]:
+    blocks, output = own.get("network"), str(own.get("output", ""))
+    if not blocks:  # As releases before 1.3 wrote them.
+        block = {"name": "net", "input": own.get("input_shape", "STATES")}
+        blocks = [
+            block | {"layers": own.get("hiddens"), "activations": own.get("hidden_activation")}
+        ]
+        last = own.get("output_activation") or "none"
+        output = f"{own.number('output_scale', 1)}*{last}(ACTIONS)"
+    allowed = ["STATES", "OBSERVATIONS"]
+    for block in blocks:
+        if (read := str(block["input"]).removeprefix("Shape.")) not in allowed:
+            fault = f"feeds {block['name']} with {read}, unlike a plain chain"
+            raise own.error(fault, PASS_IT_LIVE)
+        allowed = [block["name"]]
+    return blocks, output
+
+
+def _listed_layers(block: dict[str, Any]) -> list[tuple[int | None, str]]:
+    """Each one's width and activation. One activation stands for all."""
+    names = block.get("activations") or [""]
+    names = [names] if isinstance(names, str) else names
+    return list(zip(map(_width, block["layers"]), itertools.cycle(names)))
 
 
 def _width(layer: Any) -> int | None:
     """None if it is given by a word, such as ACTIONS."""
-    if isinstance(layer, dict) and "linear" in layer:
-        layer = layer["linear"]
-        layer = layer[0] if isinstance(layer, list) else layer
-        layer = (
-            layer.get("out_features", layer.get("features")) if isinstance(layer, dict) else layer
-        )
+    if isinstance(layer, dict):
+        layer = layer.get("linear")
+    if isinstance(layer, dict):
+        layer = layer.get("out_features", layer.get("features"))
+    layer = layer[0] if isinstance(layer, list) else layer
     return int(layer) if isinstance(layer, int | float) else None
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,11 @@ class Linear(NamedTuple):
     kernel: np.ndarray  # `[inputs, outputs]`
     bias: np.ndarray
 
-    def halves(self) -> tuple[Self, Self]:
+    def halves(self) -> tuple["Linear", "Linear"]:
         if len(self.bias) % 2:
             raise InputError(f"its {len(self.bias)} outputs are not in pairs. {PASS_IT_LIVE}")
         kernels, biases = (np.split(x, 2, -1) for x in self)
-        return self._make((kernels[0], biases[0])), self._make((kernels[1], biases[1]))
+        return Linear(kernels[0], biases[0]), Linear(kernels[1], biases[1])
 
 
 class Activation(NamedTuple):
@@ -180,7 +180,7 @@ def take_layer(weights: Weights, name: str) -> Linear | Norm | Affine:
         scale, bias, mean, variance = take_vectors(weights, name, *parts)
         scale = scale / np.sqrt(np.abs(variance) + TORCH_EPSILON)
         return Affine(scale, bias - mean * scale)
-    if np.ndim(weights.get(f"{name}.weight")) == 1:
+    if np.ndim(weights.get(f"{name}.weight", 0)) == 1:
         scale, bias = take_vectors(weights, name, "weight", "bias")
         return Norm(scale, bias)
     return take_linear(weights, name)
