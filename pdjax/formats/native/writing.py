@@ -82,9 +82,8 @@ def _describe(policy: Policy, graph: dict[str, Any] | None = None) -> dict[str, 
         "network": graph or _describe_module(policy),
         "head": vars(policy.head) | {"space": describe_space(policy.action_space)},
         "task": describe_task(policy.task),
-        "view": {
-            k: x for k, x in vars(policy.view).items() if x != ()
-        },  # So more releases read it.
+        # Without terms that it lacks, more releases read it.
+        "view": {name: x for name, x in vars(policy.view).items() if x != ()},
         "sensors": vars(policy.sensors),
     }
     if policy.reading.is_open:
