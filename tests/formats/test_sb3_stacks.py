@@ -15,9 +15,11 @@ from support.common import DATA
 from support.probes import Noise
 
 AGENTS = DATA / "sb3_stacks"
+SLOW = {"two_lstms_stack_2": pytest.mark.slow}  # Its export is checked on many images.
+NAMES = [pytest.param(x.name, marks=SLOW.get(x.name, ())) for x in sorted(AGENTS.iterdir())]
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in AGENTS.iterdir()))
+@pytest.mark.parametrize("name", NAMES)
 def test_an_agent_acts_as_in_sb3_also_saved_and_exported(name, tmp_path):
     pdjax.save(pdjax.load(AGENTS / name, frame_stack=int(name[-1])), tmp_path / "a.safetensors")
     policy, parts = (
