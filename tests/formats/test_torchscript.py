@@ -10,6 +10,8 @@ import safetensors
 
 import pdjax
 from pdjax.cli import main
+from pdjax.formats.graph.program import Input, Program
+from pdjax.formats.torchscript.tensors import Budget, Trace
 from pdjax.jobs.pairing import paired
 from pdjax.policy.heads import Head
 from pdjax.policy.recurrent import Recurrent
@@ -170,6 +172,7 @@ def test_pdjaxs_own_export_with_memory_comes_back(cell, history, tmp_path):
     original = pdjax.Policy(params, None, network, Head(Box((2,))), Box((3,)))
     original = original.replace(view=View(history=history))
     pdjax.export(original, tmp_path / "p.onnx")
+    (tmp_path / "p.pdjax.json").write_text('{"start_flag": "of the file that it came from"}')
     obs = rng.standard_normal((6, 3), np.float32)
     actions = played(pdjax.load(tmp_path / "p.onnx"), obs)
     np.testing.assert_allclose(actions, played(original, obs), atol=1e-5)
@@ -184,3 +187,28 @@ def test_a_checkpoint_that_became_a_graph_is_saved_and_exported(run, tmp_path):
     obs = np.random.default_rng(0).standard_normal((6, policy.observation_space.size), np.float32)
     actions = in_onnxruntime(tmp_path / "p.onnx", obs)
     np.testing.assert_allclose(actions, played(policy, obs), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_writes_through_views_reach_the_same_elements_as_in_numpy(seed):
+    rng, trace = np.random.default_rng(seed), Trace(Budget())
+    given = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    moves = [
+        np.transpose,
+        np.copy,
+        lambda x: x[..., ::2],
+        lambda x: x[len(x) // 2 :],
+        lambda x: x.reshape(len(x), -1),  # A copy, unless its elements lie evenly.
+    ]
+    pairs = [(trace.input("x", given.shape), given.copy())]
+    for step in range(16):
+        (tensor, array), move = pairs[rng.integers(len(pairs))], moves[rng.integers(len(moves))]
+        pairs.append((tensor := tensor.rearranged(move), array := move(array)))
+        if step % 3 == 0:
+            tensor.write(trace.emit("Add", tensor, 100.0))
+            array += 100
+    output = trace.emit("Concat", *(x.rearranged(np.ravel) for x, _ in pairs), axis=0).value
+    inputs = (Input("x", (), given.shape, given.dtype),)
+    program = Program(inputs, tuple(trace.builder.nodes), trace.builder.constants, output)
+    found, _ = jax.jit(lambda x: program.run({}, [x], (), output))(given)
+    np.testing.assert_array_equal(found, np.concatenate([x.ravel() for _, x in pairs]))

@@ -104,11 +104,15 @@ def _scatter(x: Array, indices: Array, updates: Array, *, reduction: str = "none
 def _pad(
     x: Array, *, pads: Ints, value: float = 0, axes: Ints | None = None, mode: str = "constant"
 ) -> Array:
-    _require_default(mode=mode == "constant")
     widths = [(0, 0, 0)] * x.ndim
     for axis, (before, after) in zip(axes or range(x.ndim), _pairs(pads), strict=True):
         widths[axis] = before, after, 0
-    return lax.pad(x, jnp.asarray(value, x.dtype).reshape(()), widths)
+    if mode == "constant":
+        return lax.pad(x, jnp.asarray(value, x.dtype).reshape(()), widths)
+    too_wide = any(max(width) > length for width, length in zip(widths, x.shape, strict=True))
+    if mode not in ("edge", "reflect", "wrap") or too_wide:
+        raise ValueError(f"pdjax cannot pad by {pads} in the mode {mode}")
+    return jnp.pad(x, [width[:2] for width in widths], mode)
 
 
 def _pairs(pads: Ints) -> list[tuple[int, int]]:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from pdjax.errors import InputError, for_interface
+from pdjax.formats.descriptions import METADATA_KEY
 from pdjax.formats.files import read_input
 from pdjax.formats.graph.operators import OPERATORS
 from pdjax.formats.graph.program import (
@@ -52,7 +53,10 @@ def parse(path: Path, wiring: Wiring) -> tuple[Program, dict[str, str]]:
     stored = {tensor.name: tensor for tensor in graph.initializer}
     inputs = [_port(x) for x in graph.input if x.name not in stored]
     outputs = [*map(_port, graph.output)]
-    program = connect(nodes, inputs, outputs, with_keys_beside(path, inputs, outputs, wiring))
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if METADATA_KEY not in metadata:  # Settings beside pdjax's export are for its original.
+        wiring = with_keys_beside(path, inputs, outputs, wiring.with_settings_beside(path))
+    program = connect(nodes, inputs, outputs, wiring)
     _check_operators({node.operator for node in program.nodes})
     tensors, needed = _Tensors(path), program.reads
     program = dataclasses.replace(
@@ -60,7 +64,7 @@ def parse(path: Path, wiring: Wiring) -> tuple[Program, dict[str, str]]:
         constants={name: tensors.read(x) for name, x in stored.items() if name in needed},
         nodes=tuple(_decoded(node, tensors, opsets[0]) for node in program.nodes),
     )
-    return program, {entry.key: entry.value for entry in model.metadata_props}
+    return program, metadata
 
 
 def _port(value: Value) -> Port:

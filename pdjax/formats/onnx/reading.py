@@ -16,7 +16,7 @@ from pdjax.policy.policy import Policy
 
 
 def read(path: Path, normalizer: Choice, bounding: Bounding | None, wiring: Wiring) -> Policy:
-    program, metadata = parse(path, wiring.with_settings_beside(path))
+    program, metadata = parse(path, wiring)
     if METADATA_KEY not in metadata:
         return imported(program, path, normalizer, bounding)
     # pdjax wrote it, with its normaliser and bounds inside.
