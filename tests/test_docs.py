@@ -30,6 +30,10 @@ PAGES = {
     "distilling": lambda n: n["result"].kept > 0.97,
     "datasets": lambda n: n["result"].action_error < 0.3,
     "exporting": lambda n: n["result"].max_action_error < 0.2,
+    "graphs": lambda n: (
+        n["exported"].max_action_error < 1e-4
+        and n["action"] == pytest.approx(pdjax.demo_teacher().act([1.0, 0.0, 0.5]), abs=1e-4)
+    ),
     "shrinking": lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
     "students": lambda n: n["result"].kept > 0.97 and abs(n["action"][0]) <= 2,
     "environments": lambda n: n["step"].reward.shape == (8,),
