@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pdjax.errors import InputError
 from pdjax.formats.archives import MAX_MEMBER_BYTES, Archive
 from pdjax.formats.graph.program import checked_total
 from pdjax.formats.limits import checked_shape, require_within
 from pdjax.formats.torch import pickles
 from pdjax.formats.torch.state_dict import stored_array
+from pdjax.formats.torchscript.tensors import UnsupportedError
 
 MAX_CODE_BYTES, MAX_VALUES = 2**21, 2**16
 Definition = ast.ClassDef | ast.FunctionDef
@@ -79,7 +79,7 @@ class Script:
                 return Module(record.name, convert(record.state))
             if record.name in ("torch.device", "collections.OrderedDict"):
                 return convert(record.items) if record.items else "cpu"
-            raise InputError(f"it holds a {record.name}, which pdjax cannot read as data.")
+            raise UnsupportedError(f"holds a {record.name}")
 
         return convert(pickles.loads(self._read(f"{name}.pkl")))
 
