@@ -21,7 +21,7 @@ from pdjax.formats.loading import locate
 from pdjax.jobs import export_check
 from pdjax.jobs.evaluate import check_comparison_episodes, measure_kept
 from pdjax.jobs.export_tuning import recover
-from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
+from pdjax.jobs.pairing import PolicyLike, as_policies, paired
 from pdjax.policy.networks import FeedForward
 from pdjax.policy.policy import Policy
 from pdjax.reports.export_result import ExportResult
@@ -78,7 +78,8 @@ def export(
     comparison, notes = None, []
     with contextlib.ExitStack() as stack:
         if env is not None:
-            env = stack.enter_context(contextlib.closing(env_for([original], env)))
+            (original,), env = paired(original, env)
+            stack.enter_context(contextlib.closing(env))
         given = export_check.observations(original, env, seed, runtime.compiler)
         realistic = env is not None or not (original.normalizer is None or original.has_memory)
         exported, grid = (

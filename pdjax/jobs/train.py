@@ -9,7 +9,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, option, require_between, require_count
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.jobs.evaluate import MAX_EPISODES, POLICY
-from pdjax.jobs.pairing import PolicyLike, as_policies, env_for
+from pdjax.jobs.pairing import PolicyLike, as_policies, env_for, paired
 from pdjax.jobs.planning import planned
 from pdjax.jobs.stage_results import measured, run_fields
 from pdjax.jobs.stages import GrowingStages, StagedJob, learners_stopper
@@ -79,7 +79,8 @@ def train_job(
         raise InputError(
             f"{option('init')} brings its own network. Leave out {option(shaping[0])}."
         )
-    recipe_for = RecipeFor(learner, after=(env_for(starts, env) if starts else env, *starts))
+    starts, trained_on = paired(starts, env) if starts else ((), env)
+    recipe_for = RecipeFor(learner, after=(trained_on, *starts))
     config = planned(runtime, config_for(algorithm), options, [env], recipe_for)
     evaluator = Evaluator(env.exact, together=config.is_wide)
     return StagedJob(

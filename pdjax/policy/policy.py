@@ -12,7 +12,7 @@ from flax import traverse_util
 from jax import Array
 from numpy.typing import ArrayLike
 
-from pdjax.errors import InputError, option
+from pdjax.errors import InputError
 from pdjax.policy.heads import Head, Prediction
 from pdjax.policy.networks import LOG_STD, MLP, Memory, Network, Params, dense_layers
 from pdjax.policy.normalizer import Normalizer
@@ -144,9 +144,7 @@ class Policy:
     def with_stacked_input(self) -> Self:
         """The same network for a caller that keeps the history, and passes it as one vector."""
         if not self.history_size:
-            raise InputError(
-                f"This policy reads no stack of frames. Distil one with {option('history', 5)}."
-            )
+            raise InputError("This policy reads single frames. Distil one that has a history.")
         shape, normalizer = (self.view.history, self.seen_space.size), self.normalizer
         if normalizer is not None:
             fields = (self.view.laid_out(jnp.broadcast_to(x, shape)) for x in normalizer)

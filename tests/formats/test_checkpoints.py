@@ -12,7 +12,9 @@ import pdjax
 from pdjax.formats.fitting import assumed, fitted, readings_of
 from pdjax.formats.loading import locate
 from pdjax.policy.spaces import Box, Discrete, Group
+from support.any_spaces import Showing
 from support.hub import serve_as_hub
+from support.probes import Noise
 from support.runs import RUNS, assert_acts_like, contents, copied, torch_save
 from support.sb3 import TEACHERS, needs_teachers
 
@@ -308,3 +310,21 @@ def test_scores_are_split_into_the_choices_of_the_task():
     policy = fitted(pdjax.load(RUNS / "skrl_1.4.3_discrete"), Box((5,)), Discrete((1, 2)))
     scores = pdjax.load(RUNS / "skrl_1.4.3_discrete").forward(OBS)[0].location
     np.testing.assert_array_equal(policy.act(OBS)[:, 1], scores[:, 1:].argmax(1))
+
+
+def test_an_export_for_a_task_takes_its_dict_and_its_bounds(tmp_path):
+    name, given = "rl_games_1.1.4_mlp", Group.of({"policy": Box((5,)), "critic": Box((7,))})
+    env, reference = Showing(given, Box.between(0, 4, (2,))), np.load(RUNS / name / "reference.npz")
+    pdjax.export(RUNS / name, tmp_path / "a.onnx", env=env)
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    (found,) = session.run(None, {"obs": reference["obs"]})
+    np.testing.assert_allclose(found, 2 + 2 * reference["action"], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_training_continues_from_a_checkpoint_in_the_tasks_bounds():
+    env = Noise(Box.between(0, 4, (2,)), lambda obs, action: action.sum(-1), size=5)
+    start = RUNS / "rl_games_1.1.4_mlp"
+    options = {"num_envs": 8, "max_samples": 4096, "progress": False}
+    policy = pdjax.train("ppo", env, init=start, **options).policy
+    assert (policy.action_space, policy.head.bounding) == (env.action_space, "scale")
