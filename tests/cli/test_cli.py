@@ -206,7 +206,7 @@ def test_the_version_is_that_of_the_installed_package(capsys):
             "sb3_stacks/cnn_stack_2 --frame-stack 2",
             "layers Nature CNN (36, 44, 4) -> 6|memory 2 frames",
         ),
-        ("onnx/playground.onnx", "kind ONNX graph|normaliser in the graph|memory none"),
+        ("onnx/playground.onnx", "kind ONNX graph|normaliser in the graph|silu|memory none"),
         ("team_version_2.safetensors", "kind pdjax file|agent agent_1|worker|layers dense 4 -> 3"),
     ],
 )

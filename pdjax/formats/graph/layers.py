@@ -19,7 +19,14 @@ _NAMES = {
 
 
 def describe_layers(program: Program) -> list[str]:
-    return [line for node in program.nodes if (line := _described(program, node))]
+    products = {frozenset(node.inputs) for node in program.nodes if node.operator == "Mul"}
+    lines = (  # Exporters spell SiLU out as a value times its sigmoid.
+        "silu"
+        if node.operator == "Sigmoid" and frozenset((*node.inputs, *node.outputs)) in products
+        else _described(program, node)
+        for node in program.nodes
+    )
+    return [line for line in lines if line]
 
 
 def _described(program: Program, node: Node) -> str | None:
