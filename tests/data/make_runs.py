@@ -322,7 +322,7 @@ def skrl_run(name, separate, policy, layers, actions=None, scaler=None):
     policy = {"class": "GaussianMixin", "network": layers, "output": "ACTIONS"} | policy
     scaled = "observation_preprocessor" if VERSION >= (2, 0) else "state_preprocessor"
     agent = {"class": "PPO", "rollouts": 4, scaled: "RunningStandardScaler"}
-    agent |= {f"{scaled}_kwargs": scaler, "experiment": {"directory": tempfile.mkdtemp()}}
+    agent[f"{scaled}_kwargs"] = scaler
     settings = {
         "seed": 0,
         "models": {"separate": separate, "policy": policy, "value": copy.deepcopy(value)},
@@ -335,6 +335,7 @@ def skrl_run(name, separate, policy, layers, actions=None, scaler=None):
         },
     }
     folder = run_folder(name, settings, "checkpoints")
+    agent["experiment"] = {"directory": tempfile.mkdtemp()}
     task = SkrlTask(actions or gym.spaces.Box(-np.inf, np.inf, (ACTIONS,)))
     skrl_record(folder, Runner(task, settings).agent)
 

@@ -29,8 +29,6 @@ agent:
   rollouts: 4
   state_preprocessor: RunningStandardScaler
   state_preprocessor_kwargs: null
-  experiment:
-    directory: /tmp/tmphwtne_wh
 trainer:
   class: SequentialTrainer
   timesteps: 1

@@ -30,8 +30,6 @@ agent:
   rollouts: 4
   state_preprocessor: RunningStandardScaler
   state_preprocessor_kwargs: null
-  experiment:
-    directory: /tmp/tmpj3bp5blp
 trainer:
   class: SequentialTrainer
   timesteps: 1

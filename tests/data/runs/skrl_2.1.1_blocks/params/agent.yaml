@@ -43,8 +43,6 @@ agent:
   rollouts: 4
   observation_preprocessor: RunningStandardScaler
   observation_preprocessor_kwargs: null
-  experiment:
-    directory: /tmp/tmpny92k202
 trainer:
   class: SequentialTrainer
   timesteps: 1

@@ -30,8 +30,6 @@ agent:
   observation_preprocessor: RunningStandardScaler
   observation_preprocessor_kwargs:
     clip_threshold: 3.0
-  experiment:
-    directory: /tmp/tmpsz3modzt
 trainer:
   class: SequentialTrainer
   timesteps: 1
