@@ -32,10 +32,6 @@ def teacher_for(source: TeacherLike, config: Config) -> Teacher:
         raise InputError(
             f"Each teacher needs an environment: set {option('num_envs')} to {count} or more."
         )
-    if getattr(config, "label_share", 1) < 1 and teacher.has_memory:
-        raise InputError(
-            f"A teacher with memory must see every step. Leave {option('label_share')} out."
-        )
     return teacher
 
 

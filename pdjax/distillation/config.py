@@ -53,6 +53,7 @@ class SupervisedConfig(Config):
     label_share: float = static(
         1.0
     )  # Of the steps that the student takes, those that are labelled.
+    augmentation: float = static(0.0)  # The teacher relabels inputs with this much noise, in stds.
 
     learning_rate: float = 2e-2
     weight_decay: float = 0.0  # Each update shrinks the weights by this share of its rate.
@@ -129,6 +130,11 @@ class SupervisedConfig(Config):
             raise InputError(
                 f"A student with memory learns from every step. Leave {option('label_share')} out."
             )
+        require_between("augmentation", self.augmentation, most=10)
+        if self.augmentation and (self.history > 1 or self.memory or not self.sensors.perfect):
+            raise InputError(
+                f"{option('augmentation')} does not go with history, memory, noise or delay."
+            )
         if self.temperature is not None:
             require_positive("temperature", self.temperature)
         require_count("updates_per_round", self.updates_per_round, most=65_536)
@@ -148,7 +154,7 @@ class MultiTaskConfig(SupervisedConfig):
         super()._check()
         require_flag("task_heads", self.task_heads)
         require_count("The number of hidden layers for tasks to share", len(self.hidden))
-        for name in ("network", "convolutions", "memory"):
+        for name in ("network", "convolutions", "memory", "augmentation"):
             if getattr(self, name):
                 raise InputError(
                     f"A student of several tasks cannot have {option(name)}. Leave it out."

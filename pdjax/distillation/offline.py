@@ -34,6 +34,9 @@ def offline_distillation(dataset: Dataset, config: SupervisedConfig) -> Algorith
     if config.memory or config.history > 1 or not config.sensors.perfect:
         raise InputError("Memory, history, noise and delay need a live teacher, not a dataset.")
 
+    if config.augmentation or config.label_share < 1:
+        raise InputError("augmentation and label_share need a live teacher, not a dataset.")
+
     def init(key: Array) -> OfflineState:
         space = dataset.observation_space
         inputs = Moments.of(spec.view.frame(space, space.flatten(dataset.observations)))

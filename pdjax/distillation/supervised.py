@@ -12,15 +12,19 @@ from pdjax.core.rollout import RolloutState, rows, unroll
 from pdjax.core.store import Store, row_bytes
 from pdjax.core.teacher import TeacherLike
 from pdjax.distillation import actors
+from pdjax.distillation.augmentation import augmented
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.fitting import Fitter, StageProgress
 from pdjax.distillation.objectives import SHARPNESS, score_gap
 from pdjax.distillation.students import FeedForwardStudent, Row, StudentSpec
 from pdjax.envs.base import Env
 from pdjax.envs.masks import finite_rows
+from pdjax.errors import InputError, option
 from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Discrete
+
+_MOST_AUGMENTED = 2**16  # Rows in a round.
 
 
 class SupervisedState(NamedTuple):
@@ -59,6 +63,9 @@ class DistillationRound:
     ) -> None:
         self._teacher, self._env, self._config = actors.teacher_for(teachers, config), env, config
         self._space, self._init = self._teacher.heads[0].space, init
+        if self._teacher.has_memory and (config.label_share < 1 or config.augmentation):
+            name = option("augmentation" if config.augmentation else "label_share")
+            raise InputError(f"A teacher with memory must see each step in turn. Leave {name} out.")
         self.spec, self.fitter = StudentSpec(self._teacher.heads, env, config), Fitter(config)
 
     def init(self, key: Array) -> SupervisedState:
@@ -94,8 +101,13 @@ class DistillationRound:
         """`refit` says whether the normaliser and the temperature follow the new samples."""
         collect_key, learn_key = jax.random.split(key)
         state, faulty = self.collect(collect_key, state, refit)
+        config, store = self._config, state.store
+        if config.augmentation:
+            count = min(config.updates_per_round * config.batch_size // 6 + 2, _MOST_AUGMENTED)
+            players, noise_key = (self._teacher, state.policy), jax.random.fold_in(key, 2)
+            store = augmented(noise_key, store, *players, config.augmentation, count)
         policy, opt_state, loss = self.fitter.fit_policy(
-            learn_key, self.student(state), state.opt_state, state.store, progress
+            learn_key, self.student(state), state.opt_state, store, progress
         )
         learned = state._replace(policy=policy, opt_state=opt_state, round=state.round + 1)
         return learned, {"loss": loss, "faulty": faulty}

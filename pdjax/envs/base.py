@@ -206,6 +206,11 @@ class Env(abc.ABC):
         return {}
 
     @property
+    def is_costly(self) -> bool:
+        """Whether it is slow, and more episodes at once are no faster."""
+        return self.steps_are_slow and self.on_the_host
+
+    @property
     def exact(self) -> "Env":
         """The same task on an engine whose returns may be reported."""
         return self

@@ -18,6 +18,7 @@ from pdjax.evaluation.validation import ValidationEpisodes
 TOLERANCE = 0.02
 _STILL_FITTING = 0.8  # The loss of one stage, as a share of the stage before.
 _NEGLIGIBLE = 0.005  # Of the teacher's lead over the floor.
+_MOST_NOISE = 0.1  # Of the same. No larger gap is put down to luck.
 
 
 class MatchState(NamedTuple):
@@ -55,6 +56,9 @@ class TeacherMatchStopper:
             if missing := episodes.missing({name: count, TEACHER: count}):
                 return missing
             gap, error = ahead_of(TEACHER, count)
+            if evaluator.env.is_costly:
+                matched = _seems_to_match(episodes, name, gap, error)
+                break
             fewest_to_match = MOST_EPISODES if episodes.can_fail(name) else batch
             matched = gap - 2 * error >= -tolerance and count >= fewest_to_match
             might_match = gap - 2 * error * (count / MOST_EPISODES) ** 0.5 >= -tolerance
@@ -80,6 +84,17 @@ class TeacherMatchStopper:
             kept=1 + gap * unit / lead if leads_clearly else np.nan,
             episodes=count,
         )
+
+
+def _seems_to_match(episodes: ValidationEpisodes, name: str, gap: float, error: float) -> bool:
+    """Whether one batch of episodes shows no gap, in return or in how many end early.
+
+    It is for tasks on which making sure would take longer than all the training.
+    """
+    limit, count = episodes.evaluator.env.max_episode_steps, episodes.evaluator.batch
+    own, teachers = (int((episodes.lengths(x, count) < limit).sum()) for x in (name, TEACHER))
+    ends_as_often = own <= teachers + 1 + 2 * teachers**0.5
+    return ends_as_often and gap + min(2 * error, _MOST_NOISE) >= -TOLERANCE
 
 
 def _by_actions(

@@ -145,7 +145,8 @@ def distill_job(
     require_flag("check_teacher", check_teacher)
     (teachers, env, _, parts), base = sources, config_for(method)
     recipe_for, envs = _recipe_for(sources, base), [env] if parts is None else []
-    config = planned(runtime, base, options, envs, recipe_for, narrow_defaults(base, options, envs))
+    narrow = narrow_defaults(base, options, envs, teachers)
+    config = planned(runtime, base, options, envs, recipe_for, narrow)
     supervised, pruning = isinstance(config, SupervisedConfig), isinstance(config, BPDConfig)
     matching = bool(teachers) and supervised
     evaluators: tuple[Evaluator, ...] = (

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import optax
 
@@ -22,13 +22,11 @@ from pdjax.core.config import (
     Settings,
     hashable,
 )
-from pdjax.core.python.policy import python_policies
 from pdjax.core.store import Store, row_bytes
-from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.base import Env
 from pdjax.errors import InputError, option, require_count
+from pdjax.jobs import supervised_defaults
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import Group
 from pdjax.runtime import devices, memory
 from pdjax.runtime.context import Runtime
 from pdjax.runtime.job import Recipe
@@ -38,11 +36,6 @@ from pdjax.runtime.settings import FREE_TO_CHANGE
 WIDE_FROM = 256  # Environments.
 _FEWEST_ROUNDS = 48  # That a given max_samples should last for.
 _STORE_SHARE = 1 / 8  # Of an accelerator's usable memory.
-_FEWER_STEPS = {"steps_per_round": 32, "max_samples": 400_000}
-# Neighbouring steps teach much the same, so it is better to skip labels than steps.
-_FEWER_LABELS = {"label_share": 0.125}
-# An update through time costs about four plain ones.
-_FEWER_UPDATES = {"updates_per_round": 64, "first_stage_rounds": 12, "max_samples": 800_000}
 
 
 def configured[SettingsT: Settings](
@@ -68,11 +61,12 @@ def planned[ConfigT: Config](
     """
     _require_apart(envs)
     given = _given(base, options)
-    teachers = parts_of(recipe_for, Policy) if isinstance(base, SupervisedConfig) else []
     saved, on_the_host = _saved(runtime, base, given), bool(host_parts((envs, recipe_for)))
-    narrow = {**(narrow or {}), **_for_slow_teachers(base, given, teachers)}
-    inputs = _for_teachers_inputs(base, teachers, envs)
-    planner = _Planner(base, given, saved, envs, narrow, inputs, on_the_host)
+    teachers = parts_of(recipe_for, Policy)
+    fewer_labels = supervised_defaults.for_slow_teachers(base, given, teachers)
+    narrow = {**(narrow or {}), **_undeclared(base, fewer_labels)}
+    common = _undeclared(base, supervised_defaults.for_teachers_inputs(base, teachers, envs))
+    planner = _Planner(base, given, saved, envs, narrow, common, on_the_host)
     config, asked = planner.config(), given.get("num_envs")
     with runtime.compiler.building():
         recipe_for(_folded(config, envs))()  # Refuses what the algorithm cannot do.
@@ -126,42 +120,10 @@ def _require_apart(envs: Sequence[Env]) -> None:
 
 
 def narrow_defaults(
-    base: Config, options: Mapping[str, Any], envs: Sequence[Env]
+    base: Config, options: Mapping[str, Any], envs: Sequence[Env], teachers: Sequence[Policy]
 ) -> dict[str, Any]:
-    """A shorter supervised schedule, where steps or updates cost more than usual."""
-    if not isinstance(base, SupervisedConfig):
-        return {}
-    if any(env.steps_are_slow for env in envs):
-        shorter = _FEWER_STEPS
-    else:
-        shorter = _FEWER_UPDATES if options.get("memory", base.memory) else {}
-    return {name: x for name, x in shorter.items() if name not in _declared(base)}
-
-
-def _for_slow_teachers(
-    base: Config, given: Mapping[str, Any], teachers: Sequence[Policy]
-) -> dict[str, Any]:
-    """Python code that answers one observation at a time costs far more than a step."""
-    if all(teacher.network.batched for teacher in python_policies(teachers)):
-        return {}
-    settings = base.as_dict() | dict(given)
-    skips = settings["actor"] in ("student", "dagger") and not settings["memory"]
-    fewer = _FEWER_LABELS if skips and not any(x.has_memory for x in teachers) else _FEWER_STEPS
-    return {name: x for name, x in fewer.items() if name not in _declared(base)}
-
-
-def _for_teachers_inputs(
-    base: Config, teachers: Sequence[Policy], envs: Sequence[Env]
-) -> dict[str, Any]:
-    """A student reads no part of a dict that its teachers do without. A robot may not have it."""
-    spaces = [teacher.seen_space for teacher in teachers]
-    if len(envs) != 1 or not spaces or "student_obs" in _declared(base):
-        return {}
-    if not all(isinstance(x, Group) for x in (*spaces, envs[0].observation_space)):
-        return {}
-    read = {key for space in spaces for key, _ in cast(Group, space).parts}
-    is_whole = len(read) == len(cast(Group, envs[0].observation_space).parts)
-    return {} if is_whole else {"student_obs": tuple(sorted(read))}
+    given = _given(base, options)
+    return _undeclared(base, supervised_defaults.by_cost(base, given, teachers, envs))
 
 
 def round_bytes(config: Config, envs: Sequence[Env]) -> int:
@@ -318,6 +280,10 @@ def _recorded[SettingsT: Settings](
         }
     )
     return config
+
+
+def _undeclared(base: Settings, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in defaults.items() if name not in _declared(base)}
 
 
 def _declared(base: Settings) -> set[str]:

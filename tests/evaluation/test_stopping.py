@@ -120,3 +120,20 @@ def test_a_learner_is_not_stalled_by_how_badly_random_actions_do():
     task = MadeUp(random=player(-1e11, 1e10))
     verdicts = [task.verdict(PlateauStopper(20), player(x, 1)) for x in (-900, -300, -50, -49.9)]
     assert [v.state.stages_without_gain for v in verdicts] == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("mean", "noise", "can_fail", "matched"),
+    [
+        (99, 0, False, True),
+        (97, 0, False, False),
+        (95, 20, False, True),
+        (87, 60, False, False),  # Within its noise, but too far behind.
+        (100, 0, True, True),
+        (100, 0, ["stage_2"], False),  # Only the student's episodes end early.
+    ],
+)
+def test_a_costly_task_is_validated_on_one_batch(mean, noise, can_fail, matched):
+    made_up = MadeUp(lambda x: np.full(len(x), 100.0), can_fail=can_fail, costly=True)
+    verdict = made_up.verdict(MATCH, lambda x: mean + noise * (-1.0) ** np.array(x), loss=1)
+    assert (verdict.state.matched, verdict.episodes) == (matched, 20)

@@ -12,10 +12,10 @@ from support.probes import Noise
 class MadeUp:
     """A player is a function from episode numbers to their returns."""
 
-    def __init__(self, teacher=None, random=None, batch=20, can_fail=False):
+    def __init__(self, teacher=None, random=None, batch=20, can_fail=False, costly=False):
         """`can_fail` may list the players whose episodes end early."""
         env = Noise(steps=1000)
-        env.episode_batch = batch
+        env.episode_batch, env.steps_are_slow, env.on_the_host = batch, costly, costly
         self._evaluator, self._can_fail = Evaluator(env, (None,)), can_fail
         self._players = {"teacher_0": teacher, "random": random or (lambda x: np.zeros(len(x)))}
         self._played, self._state = {}, None

@@ -156,7 +156,8 @@ class PythonPolicy(Policy):
                 lambda x: x.reshape(-1, *x.shape[rank:]), (results, structure.unflatten(leaves))
             )
             controller = own or _numbered(number)
-            run = functools.partial(controller.answer, results, *given, is_evaluated=is_evaluated)
+            obs, memory, wanted = given
+            run = functools.partial(controller.answer, results, obs, memory, wanted, is_evaluated)
             if controller.guard is None:
                 run()
             else:

@@ -16,8 +16,9 @@ from pdjax.errors import InputError, require_choice, require_count, require_extr
 from pdjax.machine import core_count, memory_bytes
 
 # The first that fits is used. They are few, so that noise in a size seldom changes the choice.
-_WIDTHS = 20, 8, 4, 2
-_MOST_BYTES = 640 * 2**20
+_WIDTHS = 20, 10, 4, 2
+_MOST_BYTES = 760 * 2**20
+_EPISODES_PER_BUILD = 100
 _MOST_ENVS = 4096
 _LARGE_BYTES = 80 * 2**20  # Building one briefly takes thrice its size, so these are built in turn.
 _NO_LIMIT = 2**31 - 1
@@ -131,7 +132,8 @@ class NamedEnvpool(_Envpools):
             )
         fitting = next((x for x in _WIDTHS if x * self._bytes <= _MOST_BYTES), _WIDTHS[-1])
         self.width, self.steps_are_slow = asked or fitting, fitting < _WIDTHS[0]
-        self.episode_batch = max(self.episode_batch, self.width)
+        played = _EPISODES_PER_BUILD if self.steps_are_slow else self.episode_batch
+        self.episode_batch = max(played, self.width)
 
     def _reset(
         self, batch: Batch, rows: np.ndarray, seeds: np.ndarray, obs: Any, is_measured: bool
