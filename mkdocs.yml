@@ -6,7 +6,8 @@ validation:
 nav:
   - index.md
   - Distil: [distilling.md, shrinking.md, students.md, exporting.md, datasets.md]
-  - Teachers and tasks: [teachers.md, training.md, environments.md]
+  - Teachers: [teachers.md, graphs.md, python-teachers.md, training.md]
+  - Tasks: [environments.md, robots.md]
   - Several agents: [teams.md, teaching.md, opponents.md]
   - At scale: [accelerators.md, sweeps.md, long-jobs.md]
   - Reference: [api.md, extending.md, benchmarks.md]

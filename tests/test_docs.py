@@ -37,6 +37,9 @@ PAGES = {
     "shrinking": lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
     "students": lambda n: n["result"].kept > 0.97 and abs(n["action"][0]) <= 2,
     "environments": lambda n: n["step"].reward.shape == (8,),
+    "python-teachers": lambda n: (
+        n["result"].kept > 0.97 and n["copied"].mean == pytest.approx(n["passed"].mean, rel=1e-3)
+    ),
     "robots": lambda n: (
         repr(n["task"]) in (ROOT / "docs/robots.md").read_text() and 5 < n["standing"].mean < 45
     ),
