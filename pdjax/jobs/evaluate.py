@@ -12,7 +12,7 @@ from pdjax.errors import InputError, option, require_count
 from pdjax.evaluation.evaluator import FEWEST_EPISODES, RANDOM, TEACHER, Evaluator
 from pdjax.evaluation.teacher_record import may_fall_short, require_recorded_returns, shortfall
 from pdjax.evaluation.validation import ValidationEpisodes
-from pdjax.jobs.pairing import PolicyLike, as_policies, paired
+from pdjax.jobs.pairing import PolicyLike, as_players, paired
 from pdjax.policy.policy import Policy
 from pdjax.reports.measured import Measured, comparisons
 from pdjax.reports.results import Comparison, Evaluation
@@ -58,7 +58,7 @@ def compare(
 ) -> Comparison:
     """The share of the teacher's return that the student keeps; of several, their mean return."""
     check_comparison_episodes(episodes)
-    players, env = paired([student, *as_policies(teacher)], env)
+    players, env = paired([student, *as_players(teacher)], env)
     with contextlib.closing(env.exact) as exact:
         return measure_kept(Runtime(), exact, players, episodes, seed, not deterministic)
 

@@ -86,6 +86,11 @@ def test_a_teacher_that_fails_is_blamed_and_the_best_student_is_kept(broken, mes
     np.testing.assert_array_equal(caught.value.policy.act(OBS), students[0].act(OBS))
 
 
+def test_a_student_is_compared_with_a_python_teacher():
+    result = pdjax.compare(Counter(), Counter(), ENV)
+    assert result.kept == 1 and result.teacher.mean == pytest.approx(0, abs=1e-5)
+
+
 def test_other_python_teachers_share_the_program_and_none_is_kept_alive():
     returns(Counter())
     teacher = Counter()
