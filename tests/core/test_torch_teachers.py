@@ -110,6 +110,28 @@ def test_an_lstm_remembers_each_episode_wherever_it_keeps_its_state():
         pdjax.evaluate(lambda obs: used(torch.tensor(obs)[None]), ENV)
 
 
+class InAnAttribute(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.state = nn.LSTM(3, 2, 2), None
+
+    def reset(self):
+        self.state = None
+
+    def forward(self, x):
+        out, self.state = self.cell(x[None], self.state)
+        self.distribution = torch.distributions.Normal(out, 1)
+        return out[0]
+
+
+def test_a_module_that_still_holds_a_training_batch_starts_afresh_and_is_left_alone():
+    module = InAnAttribute()
+    module(torch.ones(8, 3))
+    state = module.state
+    assert_close(played(pdjax.from_python(module, ENV)), module.cell(torch.tensor(OBS))[0])
+    assert module.state is state
+
+
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_a_live_model_acts_through_its_normaliser(recurrent, tmp_path):
     sb3, contrib = map(pytest.importorskip, ("stable_baselines3", "sb3_contrib"))
@@ -121,6 +143,8 @@ def test_a_live_model_acts_through_its_normaliser(recurrent, tmp_path):
         action, state = model.predict(wrapped.normalize_obs(step), state, deterministic=True)
         expected.append(action)
     assert_close(played(pdjax.from_python(model, "Pendulum-v1")), np.array(expected))
+    normalised = np.stack([wrapped.normalize_obs(step) for step in OBS])
+    assert_close(played(pdjax.from_python(model, wrapped), normalised), np.array(expected))
     model.save(tmp_path / "model.zip")
     with pytest.raises(pdjax.InputError, match="VecNormalize"):
         pdjax.evaluate(kind.load(tmp_path / "model.zip"), "Pendulum-v1")

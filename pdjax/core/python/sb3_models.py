@@ -36,7 +36,9 @@ class _Predict:
 
 def adapt(model: Any, env: HasSpaces, name: str) -> Adapted:
     normalizer = getattr(model, "get_vec_normalize_env", lambda: None)()
-    if normalizer is None and getattr(model, "_last_original_obs", None) is not None:
+    if "VecNormalize" in getattr(env, "wrappers", ()):  # The task has applied it already.
+        normalizer = None
+    elif normalizer is None and getattr(model, "_last_original_obs", None) is not None:
         raise InputError(
             f"{name} was trained behind VecNormalize, and has not been given it. Load it with "
             "env=VecNormalize.load(...), or pass the path of its zip in place of the model."

@@ -1,6 +1,7 @@
 """A live `torch.nn.Module` as a function of NumPy arrays. pdjax never imports torch itself."""
 
 import contextlib
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
@@ -86,6 +87,16 @@ class _Forward:
     def reset(self) -> Callable[[], Any] | None:
         return reset_of(self.module)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Forward":
+        """torch refuses to copy what a forward pass with gradients has left in a module."""
+        for part in self.module.modules():
+            for held in jax.tree.leaves([*vars(part).values()]):
+                if isinstance(held, sys.modules["torch"].distributions.Distribution):
+                    memo[id(held)] = held
+                elif is_tensor(held) and not held.is_leaf:
+                    memo[id(held)] = held.detach().clone()
+        return dataclasses.replace(self, method=copy.deepcopy(self.method, memo))
+
     def _action(self, answer: Any, count: int) -> Any:
         if isinstance(answer, sys.modules["torch"].distributions.Distribution):
             answer = answer.mode
@@ -141,11 +152,21 @@ def _answers(forward: _Forward, memories: tuple[Memory, ...], batches: list[Any]
     """To these rows of the made-up observations in turn."""
     obs, answers = example(forward.reading.space, 2), []
     memories = jax.tree.map(lambda x: np.stack([x, x]), memories)
+    forward = _at_the_start(forward)
     with _left_as_it_was(forward):
         for rows in batches:
             answer = forward(*rows_of((obs, *memories), np.atleast_1d(np.arange(2)[rows])))
             answers.append(np.hstack(jax.tree.leaves(answer[0] if memories else answer)))
     return answers
+
+
+def _at_the_start(forward: _Forward) -> _Forward:
+    """A copy that has been reset, if it can be. A module may still hold its state from training."""
+    with contextlib.suppress(Exception):
+        if forward.reset and (reset := (fresh := copy.deepcopy(forward)).reset):
+            reset()
+            return fresh
+    return forward
 
 
 @contextlib.contextmanager
