@@ -115,8 +115,8 @@ class FileCommand(Command):
 @dataclasses.dataclass(kw_only=True)
 class PolicyCommand(FileCommand):
     env: str | None = None
-    """The task: a Gymnasium id, gymnax:NAME, brax:NAME, playground:NAME, gymnasium:NAME or
-    pdjax:NAME. By default, the one that the policy was trained on."""
+    """The task: a Gymnasium id, FILE.py:NAME for your own, envpool:NAME, gymnax:NAME, brax:NAME,
+    playground:NAME, gymnasium:NAME or pdjax:NAME. By default, the one that the policy names."""
     env_kwargs: str = "{}"
     """The task's keyword arguments, as a JSON object."""
     engine: str | None = None
@@ -192,7 +192,7 @@ class LearningCommand(PolicyCommand):
 @dataclasses.dataclass(kw_only=True)
 class TrainingCommand(LongCommand, LearningCommand):
     hidden: tuple[int, ...] | None = None
-    """The widths of the policy's hidden layers; by default 64 64."""
+    """The widths of the policy's hidden layers; by default 64 64, or more for large robots."""
     learning_rate: float | None = None
     """The policy's, before any decay."""
     max_samples: int | None = None

@@ -30,6 +30,8 @@ from pdjax.runtime.progress import Progress
 
 _TRIALS = SupervisedConfig(convolutions=(), weight_decay=0.01, first_stage_rounds=40)
 _NARROW = {"steps_per_round": 32, "capacity": 65_536}
+# Testing a student takes 100,000 such steps or more, and longest if it only just passes.
+_COSTLY = {"steps_per_round": 64, "updates_per_round": 512, "capacity": 131_072}
 _USUAL_SECONDS = 420
 _UNUSED = ("convolutions", "max_samples", "memory", "network", "patience", "stochastic")
 
@@ -78,7 +80,9 @@ def shrink(
     if options.get("loss") is None and all(head.kind == "gaussian" for head in heads):
         options["loss"] = "weighted_mse"
     recipe_for = RecipeFor(gradual_pruning, (as_teacher(teachers), env))
-    config = planned(runtime, _TRIALS, options, [env], recipe_for, _NARROW)
+    config = planned(
+        runtime, _TRIALS, options, [env], recipe_for, _COSTLY if env.is_costly else _NARROW
+    )
     only, outputs = config.hidden if "hidden" in options else None, env.action_space.size
     if max_params is not None:
         require_count("max_params", max_params, least=outputs + 1 + 2 * len(only or ()))
