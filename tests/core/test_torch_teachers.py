@@ -132,6 +132,13 @@ def test_a_module_that_still_holds_a_training_batch_starts_afresh_and_is_left_al
     assert module.state is state
 
 
+def test_trying_a_module_without_a_reset_does_not_move_its_start():
+    module = InAnAttribute()
+    module.reset = None
+    assert_close(played(pdjax.from_python(module, ENV)), module.cell(torch.tensor(OBS))[0])
+    assert module.state is None
+
+
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_a_live_model_acts_through_its_normaliser(recurrent, tmp_path):
     sb3, contrib = map(pytest.importorskip, ("stable_baselines3", "sb3_contrib"))

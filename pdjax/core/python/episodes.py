@@ -27,6 +27,12 @@ def reset_of(function: Any) -> Callable[[], Any] | None:
     return next(filter(callable, (getattr(owner, name, None) for name in _RESETS)), None)
 
 
+def copy_of[T](function: T) -> T:
+    """A controller that reads a simulator must go on reading that very one."""
+    simulators = {id(x): x for x in reachable(function) if isinstance(x, gym.Env)}
+    return copy.deepcopy(function, simulators)
+
+
 class EpisodeCopies:
     """A copy of the controller for each row of a batch.
 
@@ -71,10 +77,8 @@ class EpisodeCopies:
         return fresh
 
     def _copy(self) -> Any:
-        """A controller that reads a simulator must go on reading that very one."""
-        simulators = {id(x): x for x in reachable(self._function) if isinstance(x, gym.Env)}
         try:
-            copied = copy.deepcopy(self._function, simulators)
+            copied = copy_of(self._function)
         except Exception as error:
             raise self._call.fault(f"cannot be copied ({error}). {OWN_MEMORY}") from error
         if copied is self._function:

@@ -19,7 +19,7 @@ from pdjax.core.python.adapted import (
     parts_of,
 )
 from pdjax.core.python.calls import rows_of
-from pdjax.core.python.episodes import reset_of
+from pdjax.core.python.episodes import copy_of, reset_of
 from pdjax.errors import TeacherError
 from pdjax.policy.networks import Memory
 from pdjax.policy.spaces import ActionSpace, Box, Observation, as_arrays
@@ -161,11 +161,11 @@ def _answers(forward: _Forward, memories: tuple[Memory, ...], batches: list[Any]
 
 
 def _at_the_start(forward: _Forward) -> _Forward:
-    """A copy that has been reset, if it can be. A module may still hold its state from training."""
+    """A copy, reset if it can be. A module may still hold its state from training."""
     with contextlib.suppress(Exception):
-        if forward.reset and (reset := (fresh := copy.deepcopy(forward)).reset):
-            reset()
-            return fresh
+        forward = copy_of(forward)
+        if forward.reset:
+            forward.reset()
     return forward
 
 
