@@ -185,6 +185,11 @@ def trained_on(task: Task | None, options: dict[str, Any], is_trusted: bool = Fa
 
 
 def _check_fit(policy: Policy, env: Env) -> None:
+    if "VecNormalize" in env.wrappers and policy.origin and policy.origin.normalizer_file:
+        raise InputError(
+            f"The policy normalises with {policy.origin.normalizer_file}, and the task is wrapped "
+            "in VecNormalize too. Pass the environment inside that wrapper."
+        )
     if (found := clash(policy, env, env.observation_space, env.action_space)) is None:
         return
     fix = "Use the task, version and wrappers that it was trained with."

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import sys
 from typing import Any, Self
 
 import jax
@@ -229,6 +230,11 @@ def batch_shape_of(obs: Observation, space: Space) -> Shape:
         key, part = space.parts[0]
         return batch_shape_of(obs[key], part)
     return tuple(obs.shape[: max(obs.ndim - len(space.shape), 0)])
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether it is torch's, which pdjax never imports."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def as_arrays(obs: Any, space: Space) -> Observation:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from pdjax.core.python.policy import python_policies
 from pdjax.errors import InputError, TrainingError, option
 from pdjax.evaluation.evaluator import Evaluate
 from pdjax.runtime import memory, playing
@@ -117,6 +118,7 @@ class Loop:
             for run, (learner, sums) in runs.advance(learners, first, last).items():
                 steps = requests[run].steps_per_round
                 self._states[run] = self._states[run].trained(learner, last - first, sums, steps)
+        self._note_unvalidated(runs, run)
         request, began = requests[run], trainings[run].first_round
         self._show(f"{request.label}: training", last - began, request.until - began)
         self._save(runs)
@@ -244,6 +246,14 @@ class Loop:
         selection = self._states[run].selection
         if selection.best is not None and not self._swept:
             self._runtime.best = self._jobs[run].policy(selection, selection.best)
+
+    def _note_unvalidated(self, runs: Runs, run: int) -> None:
+        """A Python teacher's labels are slow to get, and it may fail before any stage has ended."""
+        state = self._states[run]
+        if self._swept or state.selection.best or not python_policies(self._learning(run).recipe):
+            return
+        part = self._jobs[run].snapshot(state.selection.training.phase)
+        self._runtime.best = runs.read({run: state.learner}, part)[run]
 
     def _save(self, runs: Runs, always: bool = False) -> None:
         runtime = self._runtime

@@ -1,4 +1,5 @@
 import gc
+import sys
 import weakref
 
 import gymnasium as gym
@@ -72,6 +73,7 @@ def test_a_numpy_function_teaches_and_is_asked_only_what_is_needed():
         (lambda obs: obs, r"returned the shape \(3,\) for one observation.*need the shape \(2,\)"),
         (lambda obs: obs[:2] * np.nan, r"gave NaN for the observation \["),
         (lambda obs: None, "returned None"),
+        (lambda obs: sys.exit(0), "raised SystemExit"),
     ],
 )
 def test_a_teacher_that_fails_is_blamed_and_the_best_student_is_kept(broken, message):
@@ -89,6 +91,16 @@ def test_a_teacher_that_fails_is_blamed_and_the_best_student_is_kept(broken, mes
 def test_a_student_is_compared_with_a_python_teacher():
     result = pdjax.compare(Counter(), Counter(), ENV)
     assert result.kept == 1 and result.teacher.mean == pytest.approx(0, abs=1e-5)
+
+
+def test_a_teacher_that_fails_in_the_first_validation_leaves_what_was_trained():
+    class Tiring(Counter):
+        def __call__(self, obs):
+            return super().__call__(obs) if self.calls < 850 else None
+
+    with pytest.raises(pdjax.TeacherError) as caught:
+        pdjax.distill(Tiring(), ENV, callback=pytest.fail, **SHORT)
+    np.testing.assert_allclose(caught.value.policy.act(OBS), OBS @ GAIN, atol=0.3)
 
 
 def test_other_python_teachers_share_the_program_and_none_is_kept_alive():

@@ -1,3 +1,4 @@
+import copy
 import json
 import re
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import pdjax
+from pdjax.policy.origin import Origin
 from pdjax.policy.spaces import Box
 from support.probes import Noise, Poisoned
 
@@ -70,3 +72,11 @@ def test_a_nan_ends_its_episode_and_is_reported():
     result = pdjax.evaluate(constant(0.0, env), env)
     assert result.faulty_episodes == np.sum(result.returns < 5) > 10
     assert f"cut short {result.faulty_episodes}" in str(result)
+
+
+def test_a_policy_is_not_normalised_twice():
+    env = copy.copy(pdjax.make_env("Pendulum-v1"))
+    env.wrappers = ("VecNormalize", "DummyVecEnv")
+    policy = pdjax.demo_teacher().replace(origin=Origin(normalizer_file="vecnormalize.pkl"))
+    with pytest.raises(pdjax.InputError, match=r"vecnormalize\.pkl.*inside that wrapper"):
+        pdjax.evaluate(policy, env)

@@ -59,7 +59,7 @@ class Call:
         """Around the user's code."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             raised = f"{type(error).__name__}: {error}".removesuffix(": ")
             raise self.fault(f"raised {raised} ({place.filename}, line {place.lineno}).") from error

@@ -8,10 +8,10 @@ import numpy as np
 
 from pdjax.core.python.calls import Call, rows_of
 from pdjax.core.python.episodes import OWN_MEMORY
-from pdjax.core.python.torch_modules import is_module, is_tensor
+from pdjax.core.python.torch_modules import is_module
 from pdjax.envs.host.snapshots import Snapshot, frozen, reachable
 from pdjax.policy.networks import Memory
-from pdjax.policy.spaces import Box, Observation, as_arrays
+from pdjax.policy.spaces import Box, Observation, as_arrays, is_tensor
 
 _SPACING = 8
 _SOLVER_TOLERANCE = 1e-3  # A warm start moves an answer by about as much, and is no memory.

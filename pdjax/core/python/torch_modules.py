@@ -22,16 +22,12 @@ from pdjax.core.python.calls import rows_of
 from pdjax.core.python.episodes import copy_of, reset_of
 from pdjax.errors import TeacherError
 from pdjax.policy.networks import Memory
-from pdjax.policy.spaces import ActionSpace, Box, Observation, as_arrays
+from pdjax.policy.spaces import ActionSpace, Box, Observation, as_arrays, is_tensor
 from pdjax.policy.wrap import HasSpaces
 
 
 def is_module(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
-
-
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 class _Axes(NamedTuple):

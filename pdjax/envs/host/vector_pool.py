@@ -21,6 +21,7 @@ from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pict
 from pdjax.envs.host.simulator import Normalisers, layers_of, name_of
 from pdjax.envs.host.stable_baselines import FromStableBaselines
 from pdjax.errors import InputError
+from pdjax.policy.spaces import is_tensor
 
 _OF_SINGLE_ENVS = SyncVectorEnv, AsyncVectorEnv
 _LIMIT = "_max_episode_steps"  # Of Gymnasium's TimeLimit.
@@ -88,7 +89,7 @@ class VectorPool(Pool[_Rows]):
         if self._is_waiting(batch):
             started, _ = self._normalisers.frozen(self._env.reset, seed=self._seed(seeds))
             first = jax.tree.leaves(started)[0]
-            self._device = first.device if _is_tensor(first) else None
+            self._device = first.device if is_tensor(first) else None
             self._unstepped[:], self._ended[:], self._truncated[:] = True, False, False
             batch.latest = jax.tree.map(np.empty_like, obs)
             write_rows(batch.latest, ..., _numpy(started, slice(batch.count)))
@@ -190,16 +191,12 @@ def _time_limit(core: Any) -> int | None:
     return next((int(x) for x in stated if isinstance(x, numbers.Integral) and int(x) > 0), None)
 
 
-def _is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def _numpy(batch: Any, rows: Any = ...) -> Any:
     if isinstance(batch, Mapping):
         return {key: _numpy(part, rows) for key, part in batch.items()}
     if isinstance(batch, tuple) and rows is not ...:
         return tuple(_numpy(part, rows) for part in batch)
-    return np.asarray(batch.detach().cpu() if _is_tensor(batch) else batch)[rows]
+    return np.asarray(batch.detach().cpu() if is_tensor(batch) else batch)[rows]
 
 
 def _row_of(final: Any, row: int) -> Any:
