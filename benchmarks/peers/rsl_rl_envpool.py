@@ -14,7 +14,7 @@ from rsl_rl.models import MLPModel
 from rsl_rl.storage import RolloutStorage
 from tensordict import TensorDict
 
-SETTINGS = {"envs": 16, "steps": 16, "epochs": 2, "gradient_length": 2, "rate": 5e-3, "halving": 80}
+SETTINGS = {"envs": 32, "steps": 16, "epochs": 2, "gradient_length": 1, "rate": 5e-3, "halving": 30}
 _SPACING = 1.15  # Of the times at which it saves a student.
 
 

@@ -16,6 +16,10 @@ from benchmarks.harness.launching import MARK, launch, peer_students, run_pdjax
 from benchmarks.harness.robots import Judge
 from benchmarks.harness.scoring import arguments, finish
 
+# The peer's student, and a first stage that is as short as is likely to be enough.
+OPTIONS = {"hidden": [64, 64], "updates_per_round": 128, "first_stage_rounds": 24}
+OPTIONS |= {"patience": None, "max_samples": 74_000}
+
 
 def save_weights(model: Path, out: Path) -> None:
     """In the order that the graph uses them."""
@@ -29,22 +33,23 @@ def main() -> None:
     parser.add_argument("--teachers", type=Path, required=True, help="the policies' folder")
     parser.add_argument("--peer-python", required=True, help="the Python with rsl_rl and envpool")
     parser.add_argument("--peer-options", default="{}", help="as JSON")
-    parser.add_argument("--peer-seconds", type=float, default=120)
+    parser.add_argument("--peer-seconds", type=float, default=300)
     args, rows = parser.parse_args(), []
     judge = Judge("go1", args.teachers)
 
     def reaches(student: pdjax.Policy) -> bool:
-        return judge.kept(student, 10)[0] >= MARK - 0.05 and judge.kept(student)[0] >= MARK
+        return judge.kept(student, 10)[0] >= MARK - 0.03 and judge.kept(student)[0] >= MARK
 
     for seed in range(args.seeds):
         row: dict[str, Any] = {"seed": seed}
         with tempfile.TemporaryDirectory() as scratch:
             ours, weights = Path(scratch, "pdjax"), Path(scratch, "teacher.npz")
-            run, validating = run_pdjax(judge.path, judge.task, seed, ours, apart=True), 0.0
+            run = run_pdjax(judge.path, judge.task, seed, ours, apart=True, **OPTIONS)
             save_weights(judge.path, weights)
             job = {"teacher": weights, "task": judge.task.removeprefix("envpool:"), "seed": seed}
             job |= {"out": scratch, "seconds": args.peer_seconds, "options": args.peer_options}
             launch(args.peer_python, "peers.rsl_rl_envpool", **job)
+            validating = 0.0
             for stage in run["stages"]:
                 validating += stage["validation_seconds"]
                 if reaches(pdjax.load(stage["file"])):
