@@ -43,6 +43,8 @@ class Standing(NamedTuple):
 
 def lacks_reward(episodes: ValidationEpisodes) -> Missing | bool:
     """A teacher may earn a sparse reward only now and then, so it gets many episodes to."""
+    if not episodes.looks_for_reward:
+        return False
     evaluator = episodes.evaluator
     for count in (evaluator.batch, MOST_EPISODES) if evaluator.env.has_reward else ():
         if missing := episodes.missing({RANDOM: evaluator.batch, TEACHER: count}):

@@ -24,6 +24,7 @@ class ValidationEpisodes:
     evaluator: Evaluator
     played: Played
     stream: Stream = Stream.VALIDATION
+    looks_for_reward = True
 
     @property
     def confirming(self) -> bool:

@@ -118,7 +118,7 @@ class ShrinkJob(Job):
         return without_dead_units(selection.candidates[name])
 
     def _teachers_check(self, selection: Selection) -> Missing | None:
-        episodes = ValidationEpisodes(self.evaluator, selection.validation)
+        episodes = self.validation(self.evaluator, selection.validation)
         missing = require_recorded_returns(episodes) if self.check_teacher else None
         return missing or require_reward(episodes)
 

@@ -12,6 +12,8 @@ from pdjax.evaluation.validation import Lead, ValidationEpisodes
 
 
 class ValidationVersion1(ValidationEpisodes):
+    looks_for_reward = False  # That would play episodes in another order.
+
     def _returns(self, player: str) -> np.ndarray:
         return pooled([self.played[key].returns for key in self.evaluator.members(player)])
 
