@@ -7,6 +7,7 @@ import pytest
 
 import pdjax
 from pdjax.formats.export.layout import pack
+from pdjax.jobs import export_check
 from pdjax.jobs.pairing import env_for
 from pdjax.policy.spaces import Box, Group
 from pdjax.policy.task import TIME_FEATURE, Task
@@ -15,8 +16,13 @@ from support.common import DATA
 from support.probes import Noise
 
 AGENTS = DATA / "sb3_stacks"
-SLOW = {"two_lstms_stack_2": pytest.mark.slow}  # Its export is checked on many images.
-NAMES = [pytest.param(x.name, marks=SLOW.get(x.name, ())) for x in sorted(AGENTS.iterdir())]
+NAMES = sorted(x.name for x in AGENTS.iterdir())
+
+
+@pytest.fixture(autouse=True)
+def few_images(monkeypatch):
+    """An export checks itself on thousands, which takes half a minute without optimisation."""
+    monkeypatch.setattr(export_check, "_MOST_VALUES", 2**18)
 
 
 @pytest.mark.parametrize("name", NAMES)
