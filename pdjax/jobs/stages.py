@@ -163,7 +163,7 @@ class StagedJob(Job):
         return self.recorded_samples or training.rounds * self.config.samples_per_round
 
     def _teachers_check(self, selection: Selection) -> Missing | None:
-        tasks = (ValidationEpisodes(each, selection.validation) for each in self.evaluators)
+        tasks = (self.validation(each, selection.validation) for each in self.evaluators)
         checks = map(require_recorded_returns, tasks if self.check_teacher else ())
         return next(filter(None, checks), None)
 
