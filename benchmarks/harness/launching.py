@@ -20,6 +20,9 @@ from pdjax.policy.normalizer import Normalizer
 MARK = 0.97
 ROOT = Path(__file__).parents[2]
 
+# A student's share kept on so many episodes, and its standard error.
+Kept = Callable[[pdjax.Policy, int], tuple[float, float]]
+
 
 def launch(python: str, module: str, **options: Any) -> float:
     """Run a module of `benchmarks` alone in a new process, and give its wall time."""
@@ -51,15 +54,37 @@ def run_pdjax(
     return json.loads((out / "run.json").read_text()) | {"process_seconds": seconds}
 
 
-def mark_test(teacher: pdjax.Policy, env: pdjax.Env) -> Callable[[pdjax.Policy], bool]:
-    """Whether a student keeps `MARK` in pdjax's own engine, for a task that Gymnasium lacks."""
+def reaches_mark(kept: Kept, student: pdjax.Policy) -> bool:
+    """On 100 episodes, unless the first ten already rule it out. One fall in ten does not."""
+    share, error = kept(student, 10)
+    return share + 2 * error >= MARK - 0.01 and kept(student, 100)[0] >= MARK
+
+
+def kept_in_pdjax(teacher: pdjax.Policy, env: pdjax.Env) -> Kept:
+    """In pdjax's own engine, for a task that Gymnasium lacks."""
     reference = pdjax.compare(teacher, teacher, env, seed=1000)
     floor, lead = reference.random.mean, reference.teacher.mean - reference.random.mean
 
-    def keeps(student: pdjax.Policy, episodes: int) -> float:
-        return (pdjax.evaluate(student, env, episodes=episodes, seed=1000).mean - floor) / lead
+    def kept(student: pdjax.Policy, episodes: int) -> tuple[float, float]:
+        returns = pdjax.evaluate(student, env, episodes=episodes, seed=1000).returns
+        return (returns.mean() - floor) / lead, returns.std() / episodes**0.5 / lead
 
-    return lambda student: keeps(student, 25) >= MARK - 0.03 and keeps(student, 100) >= MARK
+    return kept
+
+
+def first_stage(run: dict[str, Any], kept: Kept) -> dict[str, Any]:
+    """When `run_pdjax` first had a student at the mark, or nothing if it never did."""
+    validating = 0.0
+    for stage in run["stages"]:
+        validating += stage["validation_seconds"]
+        if reaches_mark(kept, pdjax.load(stage["file"])):
+            return {
+                "pdjax_seconds": stage["clock"] - validating,
+                "pdjax_compile_seconds": run["stages"][0]["compile_seconds"],
+                "with_validation": stage["clock"],
+                "pdjax_samples": stage["samples"],
+            }
+    return {}
 
 
 def peer_students(

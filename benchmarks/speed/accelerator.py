@@ -18,7 +18,7 @@ from typing import Any
 import jax
 
 import pdjax
-from benchmarks.harness.launching import ROOT, launch, mark_test, peer_students
+from benchmarks.harness.launching import ROOT, kept_in_pdjax, launch, peer_students, reaches_mark
 from benchmarks.harness.scoring import arguments, finish
 from benchmarks.speed.sweeps import timed
 
@@ -54,13 +54,14 @@ def brax(args: argparse.Namespace) -> Row:
         options["max_samples"] = 36 * 256
     stages: list[tuple[pdjax.Stage, pdjax.Policy]] = []
     options |= {"progress": False, "diagnose": False, "callback": lambda *x: stages.append(x)}
-    result, reaches, idle = pdjax.distill(teacher, env, **options), mark_test(teacher, env), 0.0
+    result, idle = pdjax.distill(teacher, env, **options), 0.0
+    kept = kept_in_pdjax(teacher, env)
     row = {"kept": result.kept, "plan": result.plan}
     stages.clear()
     row["whole_job"] = timed(lambda: pdjax.distill(teacher, env, **options))[0]
     for stage, student in stages:
         idle += stage.validation_seconds
-        if reaches(student):
+        if reaches_mark(kept, student):
             return row | {"seconds": stage.seconds - idle}
     return row
 
@@ -69,13 +70,17 @@ def bc(args: argparse.Namespace) -> Row:
     """The soonest of its settings."""
     path, times = args.zoo / HOPPER, []
     teacher = pdjax.load(path)
-    reaches = mark_test(teacher, pdjax.make_env("brax:hopper", **sizes(args)[0]))
+    kept = kept_in_pdjax(teacher, pdjax.make_env("brax:hopper", **sizes(args)[0]))
     for settings in [{"length": 64, "steps": 3}] if args.small else BC_SETTINGS:
         with tempfile.TemporaryDirectory() as folder:
             launch(
                 sys.executable, "peers.brax_bc", teacher=path, env="hopper", out=folder, **settings
             )
-            passed = (x for one, x in peer_students(Path(folder), teacher, "tanh") if reaches(one))
+            passed = (
+                x
+                for one, x in peer_students(Path(folder), teacher, "tanh")
+                if reaches_mark(kept, one)
+            )
             if (saved := next(passed, None)) is not None:
                 times.append(float(saved["seconds"] - saved["ready"] - saved["compile_seconds"]))
     return {"seconds": min(times)} if times else {}

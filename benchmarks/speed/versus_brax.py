@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import pdjax
-from benchmarks.harness.launching import launch, mark_test, peer_students, run_pdjax
+from benchmarks.harness.launching import (
+    first_stage,
+    kept_in_pdjax,
+    launch,
+    peer_students,
+    reaches_mark,
+    run_pdjax,
+)
 from benchmarks.harness.scoring import arguments, finish
 
 OPTIONS = {"num_envs": 4, "steps_per_round": 64, "first_stage_rounds": 12}
@@ -19,7 +26,7 @@ def main() -> None:
     args = arguments(__doc__).parse_args()
     path = args.zoo / "ppo/Hopper-v3_1/Hopper-v3.zip"
     teacher, env = pdjax.load(path), pdjax.make_env("brax:hopper")
-    reaches = mark_test(teacher, env)
+    kept = kept_in_pdjax(teacher, env)
     rows: list[dict[str, Any]] = []
     for seed in range(args.seeds):
         row: dict[str, Any] = {"seed": seed}
@@ -34,18 +41,12 @@ def main() -> None:
                 out=theirs,
                 seed=seed,
             )
-            row["pdjax_process_seconds"], validating = run["process_seconds"], 0.0
-            for stage in run["stages"]:
-                validating += stage["validation_seconds"]
-                if reaches(pdjax.load(stage["file"])):
-                    row["pdjax_seconds"] = stage["clock"] - validating
-                    row["pdjax_compile_seconds"] = run["stages"][0]["compile_seconds"]
-                    break
+            row |= {"pdjax_process_seconds": run["process_seconds"]} | first_stage(run, kept)
             once = None
             for student, saved in peer_students(theirs, teacher, "tanh"):
                 # Pausing to show each student makes the trainer compile twice; it pays for one.
                 once = once or float(saved["compile_seconds"])
-                if reaches(student):
+                if reaches_mark(kept, student):
                     row["peer_seconds"] = float(saved["seconds"] - saved["compile_seconds"]) + once
                     row["peer_compile_seconds"] = once
                     break

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-import pdjax
-from benchmarks.harness.launching import MARK, launch, peer_students, run_pdjax
+from benchmarks.harness.launching import first_stage, launch, peer_students, reaches_mark, run_pdjax
 from benchmarks.harness.robots import Judge
 from benchmarks.harness.scoring import arguments, finish
 
@@ -37,9 +36,6 @@ def main() -> None:
     args, rows = parser.parse_args(), []
     judge = Judge("go1", args.teachers)
 
-    def reaches(student: pdjax.Policy) -> bool:
-        return judge.kept(student, 10)[0] >= MARK - 0.03 and judge.kept(student)[0] >= MARK
-
     for seed in range(args.seeds):
         row: dict[str, Any] = {"seed": seed}
         with tempfile.TemporaryDirectory() as scratch:
@@ -49,16 +45,9 @@ def main() -> None:
             job = {"teacher": weights, "task": judge.task.removeprefix("envpool:"), "seed": seed}
             job |= {"out": scratch, "seconds": args.peer_seconds, "options": args.peer_options}
             launch(args.peer_python, "peers.rsl_rl_envpool", **job)
-            validating = 0.0
-            for stage in run["stages"]:
-                validating += stage["validation_seconds"]
-                if reaches(pdjax.load(stage["file"])):
-                    row |= {"pdjax_seconds": stage["clock"] - validating}
-                    row |= {"with_validation": stage["clock"], "pdjax_samples": stage["samples"]}
-                    row["pdjax_compile_seconds"] = run["stages"][0]["compile_seconds"]
-                    break
+            row |= first_stage(run, judge.kept)
             for student, saved in peer_students(Path(scratch), judge.teacher, "clip"):
-                if reaches(student):
+                if reaches_mark(judge.kept, student):
                     row |= {f"peer_{x}": float(saved[x]) for x in ("seconds", "ready", "samples")}
                     break
         print(row, flush=True)
