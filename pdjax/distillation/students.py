@@ -85,14 +85,12 @@ class RecurrentStudent(FeedForwardStudent):
         return batch._replace(follows=batch.follows & (places != data.cursor))  # The oldest row.
 
     def loss(self, params: Params, key: Array, batch: Row) -> Array:
-        policy, network = self.policy, self.policy.network
-        assert batch.follows is not None and isinstance(network, Recurrent)
+        policy = self.policy.replace(params=params)
+        assert batch.follows is not None
         flat = policy.observation_space.flatten(batch.obs)
-        inputs, _, recorded = policy.network_inputs(flat, batch.memory)
-        with jax.default_matmul_precision("highest"):
-            outputs = network.unroll(params, inputs, recorded, ~batch.follows)
-        outputs, label = rows(jax.tree.map(lambda x: x[self._warm_up :], (outputs, batch.label)))
-        prediction = policy.head.predict(outputs)
+        whole = policy.forward_sequence(flat, batch.memory, ~batch.follows), rows(batch.label)
+        unscored = self._warm_up * batch.follows.shape[1]
+        prediction, label = jax.tree.map(lambda x: x[unscored:], whole)
         return self.objective(prediction, label, policy.head, self.temperature).mean()
 
     @property

@@ -18,6 +18,7 @@ from pdjax.policy.networks import LOG_STD, MLP, Memory, Network, Params, dense_l
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.origin import Origin
 from pdjax.policy.reading import Reading
+from pdjax.policy.recurrent import Recurrent
 from pdjax.policy.spaces import (
     ActionSpace,
     Box,
@@ -125,6 +126,17 @@ class Policy:
         with jax.default_matmul_precision("highest"):
             outputs, own = self.network.apply(self.params, inputs, own)
         return self.head.predict(outputs), own if earlier is None else _joined(earlier, own)
+
+    def forward_sequence(self, inputs: Array, recorded: Memory, breaks: Array) -> Prediction:
+        """For flat, time-major `inputs` of a recurrent policy, whose axes are merged in the answer.
+
+        At the first step and at `breaks`, the `recorded` memory takes over.
+        """
+        assert isinstance(self.network, Recurrent)
+        inputs, _, recorded = self.network_inputs(inputs, recorded)
+        with jax.default_matmul_precision("highest"):
+            outputs = self.network.unroll(self.params, inputs, recorded, breaks)
+        return self.head.predict(outputs.reshape(-1, outputs.shape[-1]))
 
     def network_inputs(self, flat: Array, memory: Memory) -> tuple[Array, Array | None, Memory]:
         """What the network reads; the next memory of frames, if any; and the network's memory."""

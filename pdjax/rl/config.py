@@ -22,6 +22,7 @@ _WIDE_BATCHES = 8  # In each epoch.
 class LearnerConfig(Config):
     name: ClassVar[str]
     actions: ClassVar[Actions] = "any"  # That it can serve.
+    trains_memory: ClassVar[bool] = False  # And so a history, noise or delay.
     in_samples: ClassVar[tuple[str, ...]] = ()  # Settings that count a part of the run's samples.
 
     gamma: float = 0.99

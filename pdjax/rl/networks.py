@@ -14,6 +14,7 @@ from pdjax.policy.heads import Head
 from pdjax.policy.networks import LOG_STD, MLP, FeedForward, LogStd, Params
 from pdjax.policy.normalizer import Moments
 from pdjax.policy.policy import Policy
+from pdjax.policy.recurrent import Recurrent
 from pdjax.policy.spaces import Box
 from pdjax.policy.wrap import HasSpaces
 
@@ -25,17 +26,22 @@ class Networks:
         self, env: HasSpaces, config: Config, init: Policy | None, trained: bool = True
     ) -> None:
         """An `init` that is not `trained` only gets critics, so it can be any function."""
-        if init is not None and (init.has_memory or not init.sensors.perfect):
+        self.is_limited = init is not None and (init.has_memory or not init.sensors.perfect)
+        if self.is_limited and not getattr(config, "trains_memory", False):
             raise InputError(
-                f"{option('init')} has memory, noise or delay, which these learners cannot train."
+                f"{option('init')} has memory, noise or delay, which this learner cannot train. "
+                "Use ppo."
             )
-        if trained and init is not None and not isinstance(init.network, FeedForward):
+        if trained and init is not None and not isinstance(init.network, FeedForward | Recurrent):
             raise InputError(
                 f"{option('init')} is a wrapped function or an ONNX graph, which pdjax cannot "
                 "train. Distil it first, and pass the student."
             )
         self._env, self._config, self.init = env, config, init
-        self.space = env.observation_space if init is None else init.observation_space
+        # What critics read. Those of a policy with memory, noise or delay see all that there is.
+        self.space = (
+            env.observation_space if init is None or self.is_limited else init.observation_space
+        )
         self.default_std = 0.6 if init is None else 0.2
         self._encoder = EncoderSpec(self.space, config.convolutions)
         self.normalizer = self._encoder.normalizer
@@ -87,7 +93,9 @@ class Networks:
         params = {name: layer for name, layer in init.params.items() if name != LOG_STD}
         if gaussian:
             params[LOG_STD] = log_stds(head, self.default_std if std is None else std)
-        network = FeedForward(module.clone(spread="constant" if gaussian else None))
+        module = module.clone(spread="constant" if gaussian else None)
+        assert isinstance(init.network, FeedForward | Recurrent)
+        network = dataclasses.replace(init.network, module=module)
         return policy.replace(params=params, network=network)
 
 

@@ -13,7 +13,7 @@ from pdjax.core import returns
 from pdjax.core.algorithm import Algorithm, Metrics
 from pdjax.core.optimizers import Optimizer, TrainState, unless_diverged
 from pdjax.core.pruning import sparing_pruned
-from pdjax.core.rollout import Actor, rows
+from pdjax.core.rollout import Actor
 from pdjax.core.store import take
 from pdjax.envs.base import Env
 from pdjax.errors import InputError
@@ -22,6 +22,7 @@ from pdjax.policy.networks import LOG_STD, Memory, Params
 from pdjax.policy.normalizer import Normalizer
 from pdjax.policy.policy import Policy
 from pdjax.policy.spaces import Box, Observation
+from pdjax.rl import replaying
 from pdjax.rl.config import OnPolicyConfig
 from pdjax.rl.experience import Collector, Experience
 from pdjax.rl.networks import Critic, Networks, log_stds
@@ -54,6 +55,7 @@ class _Extras(NamedTuple):
     log_probability: Array
     label: Any = None
     advised_reward: Array | None = None
+    given: replaying.Given | None = None  # If the policy has memory, noise or delay.
 
 
 class OnPolicyState(NamedTuple):
@@ -73,6 +75,8 @@ class _Batch(NamedTuple):
     target: Array
     weight: Array
     label: Any
+    given: replaying.Given | None
+    after_end: Array
 
 
 def clipped_surrogate(log_ratio: Array, advantage: Array, clip: float | Array) -> Array:
@@ -104,6 +108,10 @@ def on_policy(
     waiting_rounds = config.critic_only_rounds(networks.init is not None and config.baseline)
 
     memory = guide.initial_memory if guide else ()
+    length = replaying.sequence_length(networks.init, config.steps_per_round)
+    if networks.is_limited:
+        assert networks.init is not None and guide is None
+        memory = replaying.initial_memory(networks.init, config.num_envs)
 
     def init(key: Array) -> OnPolicyState:
         policy_key, critic_key, env_key, bonus_key = (jax.random.fold_in(key, i) for i in range(4))
@@ -120,12 +128,13 @@ def on_policy(
 
     def sampling_actor(policy: Policy) -> Actor:
         def act(key: Array, obs: Observation, memory: Memory) -> tuple[Array, Memory, Any]:
-            prediction, _ = policy.forward(obs)
+            if networks.is_limited:
+                prediction, given, memory = replaying.answer(key, policy, obs, memory)
+            else:
+                prediction, given = policy.forward(obs)[0], None
             draw = policy.head.draw(key, prediction)
-            extras, action = (
-                _Extras(draw, policy.head.log_probability(prediction, draw)),
-                policy.head.action_of(draw),
-            )
+            extras = _Extras(draw, policy.head.log_probability(prediction, draw), given=given)
+            action = policy.head.action_of(draw)
             if guide is not None:
                 label, reward, memory = guide.advise(
                     jax.random.fold_in(key, 1), obs, memory, policy.head, prediction, draw
@@ -157,9 +166,10 @@ def on_policy(
         target, valid = advantage + value, experience.valid
         if config.baseline:
             advantage -= _mean(advantage, valid)
-        (draw, log_probability, label, _), unit = experience.extras, _size(advantage, valid)
+        (draw, log_probability, label, _, given), unit = experience.extras, _size(advantage, valid)
         batch = experience.inputs, draw, log_probability, advantage / unit, target, valid, label
-        return _Batch._make(rows(batch)), unit
+        steps = _Batch(*batch, given, jnp.roll(experience.done, 1, axis=0))
+        return replaying.in_sequences(steps, length), unit
 
     def learn(
         key: Array, state: OnPolicyState, data: _Batch, unit: Array, normalizer: Normalizer
@@ -179,7 +189,9 @@ def on_policy(
 
         def loss_fn(params: Params, batch: _Batch) -> tuple[Array, Array]:
             policy = state.policy.replace(params=params[0])
-            prediction, _ = policy.forward_flat(batch.inputs)
+            given = batch.given or replaying.Given(batch.inputs, ())
+            prediction = replaying.replayed(policy, given, batch.after_end, length)
+            batch = replaying.as_rows(batch, length)
             log_ratio = policy.head.log_probability(prediction, batch.draw) - batch.log_probability
             loss = clipped_surrogate(log_ratio, batch.advantage, config.clip)
             loss -= entropy_weight * policy.head.entropy(prediction)
@@ -196,7 +208,8 @@ def on_policy(
                 train_state, lambda params: loss_fn(params, batch), rates, has_aux=True
             )
 
-        order = _minibatches(key, config.samples_per_round, config.batches_per_epoch, config.epochs)
+        count = config.samples_per_round // length
+        order = _minibatches(key, count, min(config.batches_per_epoch, count), config.epochs)
         train_state, outputs = jax.lax.scan(update, state.train_state, order)
         losses, kls = outputs
         # The first KL is the normaliser's doing, not the updates'.

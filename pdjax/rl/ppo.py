@@ -13,6 +13,7 @@ from pdjax.rl.on_policy import on_policy
 
 class PPOConfig(OnPolicyConfig):
     name: ClassVar[str] = "ppo"
+    trains_memory: ClassVar[bool] = True
 
     def build(self, env: Env, networks: Networks) -> Algorithm:
         return on_policy(env, self, networks)
