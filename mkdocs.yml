@@ -5,7 +5,7 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - Distil: [distilling.md, shrinking.md, students.md, exporting.md, datasets.md]
+  - Distil: [distilling.md, robustness.md, shrinking.md, students.md, exporting.md, datasets.md]
   - Teachers: [teachers.md, graphs.md, python-teachers.md, training.md]
   - Tasks: [environments.md, robots.md]
   - Several agents: [teams.md, teaching.md, opponents.md]

@@ -15,6 +15,7 @@ from .distillation.multi_task import multi_task_distillation as multi_task_disti
 from .distillation.offline import offline_distillation as offline_distillation
 from .distillation.supervised import supervised_distillation as supervised_distillation
 from .envs.base import Env as Env
+from .envs.disturbances.kinds import Disturbances as Disturbances
 from .envs.mujoco.task import MujocoTask as MujocoTask
 from .envs.registry import make_env as make_env
 from .envs.team_env import TeamEnv as TeamEnv
@@ -47,6 +48,7 @@ from .jobs.multi_agent.teach import advise as advise, teach as teach
 from .jobs.multi_agent.teams import evaluate_team as evaluate_team, train_team as train_team
 from .jobs.play import play as play
 from .jobs.shrink import shrink as shrink
+from .jobs.stress import stress as stress
 from .jobs.sweep import sweep as sweep
 from .jobs.train import train as train
 from .policy.multi_task import MultiTaskPolicy as MultiTaskPolicy
@@ -64,6 +66,7 @@ from .reports.results import (
     TrainResult as TrainResult,
 )
 from .reports.shrink_result import ShrinkResult as ShrinkResult, Trial as Trial
+from .reports.stress_result import StressResult as StressResult
 from .reports.sweep_result import SweepResult as SweepResult
 from .reports.teach_results import TeachResult as TeachResult
 from .reports.team_results import TeamEvaluation as TeamEvaluation, TeamResult as TeamResult

@@ -69,6 +69,8 @@ def option(name: str, value: Any = ...) -> str:
     if name not in flags:
         return name if value is ... else f"--options {shlex.quote(json.dumps({name: value}))}"
     flag = name.replace("_", "-")
+    if name == "disturb" and value is False:  # Its flag takes words.
+        value = "none"
     if value is ... or isinstance(value, bool):
         return f"--no-{flag}" if value is False else f"--{flag}"
     return shlex.join([f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])])

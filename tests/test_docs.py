@@ -34,6 +34,7 @@ PAGES = {
         n["exported"].max_action_error < 1e-4
         and n["action"] == pytest.approx(pdjax.demo_teacher().act([1.0, 0.0, 0.5]), abs=1e-4)
     ),
+    "robustness": lambda n: n["result"].kept_disturbed > 0.95 and len(n["late"]) == 6,
     "shrinking": lambda n: n["result"].policy.num_params == n["result"].student.num_params < 1400,
     "students": lambda n: n["result"].kept > 0.97 and abs(n["action"][0]) <= 2,
     "environments": lambda n: n["step"].reward.shape == (8,),

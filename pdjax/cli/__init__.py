@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.metadata
 import json
+import shlex
 import signal
 import sys
 import traceback
@@ -18,6 +19,7 @@ from pdjax.cli.outputs import Output, check_apart, spare_name, writes
 from pdjax.cli.policies import Collect, Distill, Evaluate, Export, Inspect, Play, Shrink, Train
 from pdjax.cli.startup import compile_quickly, start_jax
 from pdjax.cli.streams import divert_stdout, reader_may_leave
+from pdjax.cli.stress import Stress
 from pdjax.cli.sweeps import Sweep
 from pdjax.cli.teams import MetaLearn, ModelOpponent, Teach, TrainTeam
 from pdjax.errors import InputError, TrainingError, naming_flags
@@ -57,7 +59,7 @@ def main(args: Sequence[str] | None = None) -> int:
 
 
 def _parse(args: Sequence[str] | None) -> Command:
-    if list(sys.argv[1:] if args is None else args) == ["--version"]:
+    if (words := list(sys.argv[1:] if args is None else args)) == ["--version"]:
         print("pdjax", importlib.metadata.version("pdjax"))
         sys.exit(0)
     command: Command = tyro.cli(
@@ -67,6 +69,7 @@ def _parse(args: Sequence[str] | None) -> Command:
         | Train
         | Collect
         | Evaluate
+        | Stress
         | Export
         | Inspect
         | Play
@@ -79,6 +82,7 @@ def _parse(args: Sequence[str] | None) -> Command:
         description="Policy distillation in JAX. --version shows which release this is.",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+    command.typed = shlex.join(["pdjax", *words])
     return command
 
 

@@ -25,6 +25,23 @@ def json_object(flag: str, text: str, example: str) -> dict[str, Any]:
         raise InputError(f"{flag} must be a JSON object, such as '{example}'.") from None
 
 
+def disturbances(words: Sequence[str] | None) -> Any:
+    """Of --disturb."""
+    if words is None or list(words) in (["none"], ["all"]):
+        return words and list(words) == ["all"]
+    kinds: dict[str, Any] = {}
+    for word in words or [""]:
+        name, _, text = word.partition("=")
+        names = [field.name for field in dataclasses.fields(pdjax.Disturbances)]
+        require_choice("disturbance", name, names)
+        try:
+            numbers = [float(x) for x in text.split(",")] if text else [True]
+        except ValueError:
+            raise InputError(f"Write {word} with numbers, as in push=1 or mass=0.8,1.2.") from None
+        kinds[name] = numbers[0] if len(numbers) == 1 else numbers
+    return pdjax.Disturbances(**kinds)
+
+
 def config_options(text: str, config: Any) -> dict[str, Any]:
     options = json_object("--options", text, '{"num_envs": 64}')
     for name in options:
@@ -40,6 +57,9 @@ class Command:
     """Print the result as JSON."""
     hosts: tuple[str, int, int] | None = None
     """To run on several hosts: the first one's ADDRESS:PORT, their count, and this one's index."""
+
+    def __post_init__(self) -> None:
+        self.typed = ""  # The whole command, for a shell.
 
     def outputs(self) -> dict[str, Path | None]:
         """By flag, if there can be several."""
@@ -127,6 +147,7 @@ class PolicyCommand(FileCommand):
     """Which member to take from a team. The first team given also plays the other agents."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._teams: list[pdjax.Team] = []  # That members were taken from.
 
     def _prepare(

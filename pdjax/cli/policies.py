@@ -2,14 +2,15 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import tyro
 
 import pdjax
-from pdjax.cli.base import FileCommand, PolicyCommand, TrainingCommand
-from pdjax.cli.outputs import Output, check_outputs
+from pdjax.cli.base import FileCommand, PolicyCommand, TrainingCommand, disturbances
+from pdjax.cli.outputs import Output, check_outputs, check_targets, writes
 from pdjax.errors import InputError
 
 
@@ -25,6 +26,28 @@ class _Teaching(TrainingCommand):
     """How many steps late the student's observations arrive."""
     check_teacher: bool = True
     """Go on even if the teacher earns far less than its file records."""
+    disturb: tuple[str, ...] | None = None
+    """Either none; or some of action, noise, latency, push, mass, friction and motor, each with any
+    strength, as in push=1 or mass=0.8,1.2. By default, all that the task can take, calibrated."""
+    report: Path | None = None
+    """Where to save a page with the results, a stress test and a video, such as report.html."""
+
+    def outputs(self) -> dict[str, Path | None]:
+        return super().outputs() | {"report": self.report}
+
+    def _check_report(self, sources: Sequence[str]) -> None:
+        if self.report is not None:
+            from pdjax.jobs.report import check_report_path
+
+            check_report_path(self.report)
+            check_targets([self.report], sources)
+
+    def _finish(self, result: Any) -> Output:
+        text, data = super()._finish(result)  # The student is safe before the page is begun.
+        if self.report is None or not writes():
+            return text, data
+        result.report(self.report, command=self.typed, progress=not self.quiet)
+        return f"{text}\nsaved    {self.report}", data | {"report": str(self.report)}
 
     def _file_options(self) -> dict[str, Any]:
         is_the_students = self.frame_stack is None and self.history is not None
@@ -38,6 +61,8 @@ class _Teaching(TrainingCommand):
         if (self.history or 1) > 1 and self.history_layout != "frame":
             names += ("term_sizes",)
         keywords = super()._keywords(config, *names)
+        if self.disturb is not None:
+            keywords["disturb"] = disturbances(self.disturb)
         if self.student_obs is not None:
             chosen = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in self.student_obs]
             keywords["student_obs"] = chosen
@@ -75,6 +100,8 @@ class Distill(_Teaching):
             raise InputError(f"--tasks needs a different name for each of {len(sources)} teachers.")
         if self.env is not None:
             raise InputError("With --tasks, each teacher brings its own task. Leave out --env.")
+        if self.report is not None:
+            raise InputError("A page is of one task. With --tasks, leave out --report.")
         teachers = dict(zip(self.tasks, self._policies(sources, ()), strict=True))
         envs = {name: self._env_for([teacher]) for name, teacher in teachers.items()}
         return self._finish(pdjax.distill(teachers, envs, dataset=dataset, **keywords))
@@ -93,6 +120,7 @@ class Distill(_Teaching):
         if dataset is None and not sources:
             raise InputError("There is nothing to learn from. Give --teacher or --dataset.")
         check_outputs(self.out, self.plot, [*sources, *filter(None, [dataset])])
+        self._check_report([*sources, *filter(None, [dataset])])
         if self.tasks:
             return self._several_tasks(sources, dataset, keywords)
         teachers = self._policies(sources, ())
@@ -126,6 +154,7 @@ class Shrink(_Teaching):
 
     def run(self) -> Output:
         keywords = self._keywords(pdjax.SupervisedConfig, "keep", "max_params", "max_seconds")
+        self._check_report(self.teacher)
         teachers = self._start(self.teacher)
         return self._finish(pdjax.shrink(teachers, self._env_for(teachers), **keywords))
 
@@ -224,6 +253,8 @@ class Play(PolicyCommand):
     """The video: .mp4 or .gif."""
     steps: int = 1000
     """Stop filming after this many steps."""
+    worst: bool = False
+    """Run a stress test, and film the episode in which the policy is furthest behind --teacher."""
 
     def run(self) -> Output:
         from pdjax.envs.mujoco_drawing import offscreen_opengl
@@ -231,11 +262,18 @@ class Play(PolicyCommand):
         sources = {"policy": self.policy}
         if self.teacher is not None:
             sources = {"teacher": self.teacher, "student": self.policy}
+        elif self.worst:
+            raise InputError("--worst needs a teacher to compare with. Give --teacher.")
         with offscreen_opengl():  # A task may make its renderer as it is built.
             policies, env = self._prepare(list(sources.values()), [self.out])
         named = dict(zip(sources, policies, strict=True))
-        earned = pdjax.play(named, env, out=self.out, seed=self.seed, steps=self.steps)
-        lines = [f"{name:<8} {value:,.1f}" for name, value in earned.items()]
+        worst = None
+        if self.worst:
+            worst = pdjax.stress(named["student"], named["teacher"], env, seed=self.seed).worst
+        settings: dict[str, Any] = {"seed": self.seed, "steps": self.steps, "episode": worst}
+        earned = pdjax.play(named, env, out=self.out, **settings)
+        lines = [f"worst    {worst}"] * self.worst
+        lines += [f"{name:<8} {value:,.1f}" for name, value in earned.items()]
         text = "\n".join([f"task     {env}", *lines, f"saved    {self.out}"])
         return text, {"env": str(env), "returns": earned, "out": str(self.out)}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pdjax
-from pdjax.cli.base import LearningCommand, LongCommand, json_object
+from pdjax.cli.base import LearningCommand, LongCommand, disturbances, json_object
 from pdjax.cli.outputs import Output, check_outputs, check_targets, spare_name, writes
 from pdjax.errors import InputError, require_count
 from pdjax.runtime.interrupts import uninterrupted
@@ -29,6 +29,8 @@ class Sweep(LongCommand, LearningCommand):
     """Any other options for every run, as a JSON object."""
     check_teacher: bool = True
     """Go on even if the teacher earns far less than its file records."""
+    disturb: tuple[str, ...] | None = None
+    """As distill takes it, for every run."""
     table: Path | None = None
     """Where to save a row for each run: .csv or .json."""
     plot: Path | None = None
@@ -48,6 +50,7 @@ class Sweep(LongCommand, LearningCommand):
         shared = {"hidden": self.hidden, "activation": self.activation}
         options |= {name: value for name, value in shared.items() if value is not None}
         options |= {} if self.check_teacher else {"check_teacher": False}
+        options |= {} if self.disturb is None else {"disturb": disturbances(self.disturb)}
         if own := sorted(options.keys() & {"subject", "env", "seeds", "over", *self._running()}):
             raise InputError(f"{own[0]} has its own flag. Leave it out of --options.")
         if self.table is not None:

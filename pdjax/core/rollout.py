@@ -13,6 +13,7 @@ from pdjax.core.sensors import empty_delay_line, sense
 from pdjax.core.sharding import shard_rows
 from pdjax.envs.base import Env, EnvState, Step
 from pdjax.envs.callbacks import guarding, is_tracing
+from pdjax.envs.disturbed import DisturbedEnv
 from pdjax.envs.masks import in_any_run, only, select
 from pdjax.envs.registry import make_env
 from pdjax.envs.team_env import TeamEnv
@@ -43,6 +44,13 @@ class ActiveRows(NamedTuple):
 
     obs: Observation
     active: Array  # Whether each episode is still running.
+
+
+class Sensed(NamedTuple):
+    """What a `privileged` actor is given in place of observations."""
+
+    obs: Observation
+    true_obs: Observation  # Before any noise.
 
 
 class RolloutState(NamedTuple):
@@ -94,14 +102,25 @@ class Episodes(NamedTuple):
     lengths: Any
     faulty: Any
     clipped: Any  # Steps whose action pdjax clipped, where the user's own loop might not have.
+    success: Any  # What the last step's `info` said, or NaN.
+    spread: Any  # The std of each number of `DisturbedEnv.spread_of`. Another task has none.
 
+    @classmethod
+    def of(cls, returns: Any, lengths: Any, faulty: Any, **known: Any) -> Self:
+        """With what is neutral for the other fields."""
+        count = len(lengths)
+        neutral = {"clipped": np.zeros(count, np.int32), "success": np.full(count, np.nan, "f")}
+        neutral["spread"] = np.zeros((count, 0), np.float32)
+        return cls(returns, lengths, faulty, **neutral | known)
 
-EPISODE_TYPES = Episodes(np.float32, np.int32, bool, np.int32)
+    @classmethod
+    def unplayed(cls, count: int) -> Self:
+        return cls.of(*(np.zeros(count, dtype) for dtype in (np.float32, np.int32, bool)))
 
 
 def rows(tree: Any) -> Any:
     """Merge the axes of time and environments."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+    return jax.tree.map(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), tree)
 
 
 def team_actor(actors: Mapping[str, Actor]) -> Actor:
@@ -160,7 +179,7 @@ def _clipped(policy: Policy, prediction: Prediction, count: int) -> Array:
 
 
 def unroll(
-    key: Array, actor: Actor, env: Env, state: RolloutState, steps: int
+    key: Array, actor: Actor, env: Env, state: RolloutState, steps: int, privileged: bool = False
 ) -> tuple[RolloutState, Trajectory]:
     """Continue running episodes. Memory starts afresh with each episode."""
 
@@ -168,7 +187,8 @@ def unroll(
         state = shard_rows(state)
         before = env.restart(state.env, state.ended)
         memory = select(state.ended, actor.initial_memory, state.memory)
-        action, memory, extras = actor.act(key, before.obs, memory)
+        given = Sensed(before.obs, env.true_obs(before)) if privileged else before.obs
+        action, memory, extras = actor.act(key, given, memory)
         cutoff = state.cutoff
         cut = False if cutoff is None else before.time + 1 == cutoff
         after, step = env.advance(before, action, jnp.ones_like(state.ended), cut)
@@ -225,27 +245,41 @@ _compiled_rollout = jax.jit(_rollout, static_argnums=(3, 4, 5))
 
 
 def run_episodes(
-    key: Array, actor: Actor, env: Env, starts: Array, wanted: Array, scores: int = 0
+    key: Array,
+    actor: Actor,
+    env: Env,
+    starts: Array,
+    wanted: Array,
+    scores: int = 0,
+    conditions: Array | None = None,
 ) -> Episodes:
     """One whole episode for each key of `starts` that is `wanted`, with an `evaluated_actor`.
 
     If there are more than `env.width`, the actor has that many rows. They start from the first
     keys, and each goes on to play its share of the other episodes. With `scores`, the actor's
-    extras are so many numbers for each row, whose sums take the place of returns.
+    extras are so many numbers for each row, whose sums take the place of returns. A
+    `DisturbedEnv` is put under the `conditions`.
     """
     count = len(starts)
     width = min(env.width or count, count)
 
-    def wave(state: EnvState, turn: tuple[Array, Array]) -> tuple[EnvState, Episodes]:
-        index, playing = turn
+    def play(key: Array, state: EnvState, playing: Array, given: Any) -> tuple[EnvState, Episodes]:
+        own = env.under(given) if isinstance(env, DisturbedEnv) else env
+        return _to_their_ends(key, actor, own, state, playing, scores)
+
+    def wave(state: EnvState, turn: tuple[Array, Any]) -> tuple[EnvState, Episodes]:
+        index, (playing, given) = turn
         state = env.restart(state, playing & (index > 0))
-        return _to_their_ends(jax.random.fold_in(key, index), actor, env, state, playing, scores)
+        return play(jax.random.fold_in(key, index), state, playing, given)
+
+    def in_waves(x: Array) -> Array:
+        padding = [(0, -count % width)] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding).reshape(-1, width, *x.shape[1:])
 
     if width == count:
-        state, totals = _to_their_ends(key, actor, env, env.reset(starts), wanted, scores)
+        state, totals = play(key, env.reset(starts), wanted, conditions)
     else:
-        waves = jnp.pad(wanted, (0, -count % width)).reshape(-1, width)
-        turns = jnp.arange(len(waves)), waves
+        turns = jnp.arange(-(-count // width)), jax.tree.map(in_waves, (wanted, conditions))
         state, totals = jax.lax.scan(wave, env.reset(starts[:width]), turns)
         totals = Episodes(*(x[:count] for x in rows(totals)))
     env.release(state)
@@ -255,10 +289,10 @@ def run_episodes(
 def _to_their_ends(
     key: Array, actor: Actor, env: Env, start: EnvState, wanted: Array, scores: int
 ) -> tuple[EnvState, Episodes]:
-    Carry = tuple[Array, RolloutState, Episodes]
+    Carry = tuple[Array, RolloutState, Episodes, Array]
 
     def one_step(carry: Carry) -> Carry:
-        time, state, totals = carry
+        time, state, totals, mean = carry
         state = shard_rows(state)
         active = ~state.ended
         step_key = jax.random.fold_in(key, time)
@@ -266,21 +300,31 @@ def _to_their_ends(
         action, memory, extras = actor.act(step_key, given, state.memory)
         env_state, step = env.advance(state.env, action, active)
         earned, clipped = (extras, False) if scores else (step.reward, extras)
+        success, squares = totals.success, totals.spread
+        if step.success is not None:
+            success = jnp.where(active, step.success, success)
+        if isinstance(env, DisturbedEnv):  # Welford's sums.
+            deviation = only(active, env.spread_of(state.env, action) - mean)
+            step_size = 1 / jnp.float32(time + 1)
+            mean, squares = mean + step_size * deviation, squares + (1 - step_size) * deviation**2
         totals = Episodes(
             jax.tree.map(jnp.add, totals.returns, only(active, earned)),
             totals.lengths + active,
             totals.faulty | (active & step.faulty),
             totals.clipped + (active & clipped),
+            success,
+            squares,
         )
-        return time + 1, RolloutState(env_state, memory, state.ended | step.done), totals
+        return time + 1, RolloutState(env_state, memory, state.ended | step.done), totals, mean
 
-    zeros = Episodes(*(jnp.zeros(len(wanted), dtype) for dtype in EPISODE_TYPES))
+    zeros = Episodes.unplayed(len(wanted))
     if isinstance(env, TeamEnv):
         zeros = zeros._replace(returns=dict.fromkeys(env.agents, zeros.returns))
     if scores:
         zeros = zeros._replace(returns=jnp.zeros((len(wanted), scores), jnp.float32))
-    state = RolloutState(start, actor.initial_memory, ~wanted)
-    _, state, totals = jax.lax.while_loop(
-        lambda carry: in_any_run(~carry[1].ended), one_step, (jnp.int32(0), state, zeros)
-    )
-    return state.env, totals
+    if isinstance(env, DisturbedEnv):
+        zeros = zeros._replace(spread=jnp.zeros((len(wanted), len(env.spread)), jnp.float32))
+    first = jnp.int32(0), RolloutState(start, actor.initial_memory, ~wanted), zeros, zeros.spread
+    _, state, totals, _ = jax.lax.while_loop(lambda x: in_any_run(~x[1].ended), one_step, first)
+    steps = jnp.float32(jnp.maximum(totals.lengths, 1))[:, None]
+    return state.env, totals._replace(spread=jnp.sqrt(totals.spread / steps))

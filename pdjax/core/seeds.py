@@ -16,6 +16,8 @@ class Stream(enum.IntEnum):
     VALIDATION = 2
     REPORT = 3
     CONFIRMATION = 4
+    CALIBRATION = 5
+    STRESS = 6
 
 
 def require_seed(seed: int) -> None:

@@ -8,7 +8,7 @@ from jax import Array
 
 from pdjax.core.config import Config
 from pdjax.core.linalg import eigh
-from pdjax.core.rollout import Actor, PolicyInput, policy_actor
+from pdjax.core.rollout import Actor, PolicyInput, Sensed, policy_actor
 from pdjax.core.teacher import Teacher, TeacherLike, as_teacher
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.envs.masks import select
@@ -16,7 +16,7 @@ from pdjax.errors import InputError, option
 from pdjax.policy.heads import Prediction, epsilon_greedy
 from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
-from pdjax.policy.spaces import ActionSpace, Box, Observation
+from pdjax.policy.spaces import ActionSpace, Box
 
 
 class LabelledStep(NamedTuple):
@@ -55,7 +55,7 @@ def collecting_actor(
     round: Array,
     noise: Array,
 ) -> Actor:
-    """Its extras are a `LabelledStep`. The student follows along even when it does not act."""
+    """It is privileged, and its extras are a `LabelledStep`. The student always follows along."""
     # A student that will sample its actions has to learn the states that sampling leads to.
     follower = policy_actor(student, config.num_envs, deterministic=not config.stochastic)
     space = student.action_space
@@ -78,14 +78,15 @@ def collecting_actor(
             return jax.random.uniform(key, (config.num_envs,)) < config.dagger_decay**round
         return jnp.full(config.num_envs, config.actor != "student" or round == 0)
 
-    def act(key: Array, obs: Observation, memories: Memory) -> tuple[Array, Memory, LabelledStep]:
+    def act(key: Array, sensed: Sensed, memories: Memory) -> tuple[Array, Memory, LabelledStep]:
         choice_key, own_key = jax.random.split(key)
         turn, asked = teachers_turn(choice_key), jnp.ones(config.num_envs, bool)
         if config.label_share < 1:
             lots = jax.random.uniform(jax.random.fold_in(key, 3), turn.shape)
             asked = turn | (lots < config.label_share)
-        label, theirs = teacher.only_for(asked).label(jax.random.fold_in(key, 2), obs, memories[0])
-        own, memory, given = follower.act(own_key, obs, memories[1])
+        label_key = jax.random.fold_in(key, 2)
+        label, theirs = teacher.only_for(asked).label(label_key, sensed.true_obs, memories[0])
+        own, memory, given = follower.act(own_key, sensed.obs, memories[1])
         action = perturbed(choice_key, label.action) if config.actor == "dart" else label.action
         return select(turn, action, own), (theirs, memory), LabelledStep(given, label, own, asked)
 

@@ -83,9 +83,12 @@ def multi_task_distillation(
         tasks, own, indices, faulty = {}, {}, {}, jnp.int32(0)
         for (name, each), (collect_key, draw_key) in zip(rounds.items(), keys, strict=True):
             task = state.tasks[name]._replace(policy=state.policy.for_task(name), round=state.round)
-            tasks[name], spoiled = each.collect(collect_key, task, progress.early)
+            tasks[name], found = each.collect(collect_key, task, progress.early)
             own[name] = state.policy.own[name].replace(normalizer=tasks[name].policy.normalizer)
-            indices[name], faulty = fitter.draw(draw_key, tasks[name].store), faulty + spoiled
+            indices[name], faulty = (
+                fitter.draw(draw_key, tasks[name].store),
+                faulty + found["faulty"],
+            )
         policy, stores = state.policy.replace(own=own), {k: x.store for k, x in tasks.items()}
         student = MultiTaskStudent(policy, {k: rounds[k].student(x) for k, x in tasks.items()})
         loss_key = jax.random.fold_in(key, keys.size)

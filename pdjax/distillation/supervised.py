@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 from pdjax.core.algorithm import Algorithm, Metrics
-from pdjax.core.rollout import RolloutState, rows, unroll
+from pdjax.core.rollout import RolloutState, Sensed, rows, unroll
 from pdjax.core.store import Store, row_bytes
 from pdjax.core.teacher import TeacherLike
 from pdjax.distillation import actors
@@ -41,7 +41,7 @@ class SupervisedState(NamedTuple):
 def supervised_distillation(
     teachers: TeacherLike, env: Env, config: SupervisedConfig, init: Policy | None = None
 ) -> Algorithm:
-    """`step` is one round. Its metrics are the mean `loss` and the count of `faulty` samples.
+    """`step` is one round. Its metrics are the mean `loss` and `reward`, and the `faulty` count.
 
     `teachers` is a policy, or a list of them to pool. `init` is a student to continue from. It
     keeps its network, head, normaliser and pruning.
@@ -78,7 +78,7 @@ class DistillationRound:
         rollout = RolloutState.before_start(env, keys, memory, staggered=config.is_wide)
 
         def first_rows() -> Row:
-            step = act(key, rollout.env.obs, memory)[2], rollout.ended
+            step = act(key, Sensed(rollout.env.obs, rollout.env.obs), memory)[2], rollout.ended
             labelled, flags = jax.tree.map(lambda x: x[None], step)
             return self.spec.student(policy, jnp.ones(())).to_store(_row(labelled), flags, flags)[0]
 
@@ -100,7 +100,7 @@ class DistillationRound:
     ) -> tuple[SupervisedState, Metrics]:
         """`refit` says whether the normaliser and the temperature follow the new samples."""
         collect_key, learn_key = jax.random.split(key)
-        state, faulty = self.collect(collect_key, state, refit)
+        state, metrics = self.collect(collect_key, state, refit)
         config, store = self._config, state.store
         if config.augmentation:
             count = min(config.updates_per_round * config.batch_size // 6 + 2, _MOST_AUGMENTED)
@@ -110,7 +110,7 @@ class DistillationRound:
             learn_key, self.student(state), state.opt_state, store, progress
         )
         learned = state._replace(policy=policy, opt_state=opt_state, round=state.round + 1)
-        return learned, {"loss": loss, "faulty": faulty}
+        return learned, metrics | {"loss": loss}
 
     def student(self, state: SupervisedState) -> FeedForwardStudent:
         config, temperature = self._config, SHARPNESS * state.score_gaps.mean[0] + 1e-12
@@ -122,12 +122,14 @@ class DistillationRound:
 
     def collect(
         self, key: Array, state: SupervisedState, refit: Array
-    ) -> tuple[SupervisedState, Array]:
+    ) -> tuple[SupervisedState, Metrics]:
         env, config, policy = self._env, self._config, state.policy
         actor = actors.collecting_actor(
             self._teacher, policy, config, state.round, state.dart_noise
         )
-        rollout, played = unroll(key, actor, env, state.rollout, config.steps_per_round)
+        rollout, played = unroll(
+            key, actor, env, state.rollout, config.steps_per_round, privileged=True
+        )
         labelled, faulty = rows((played.extras, played.step.faulty))
         obs, label = labelled.given.obs, labelled.label
         valid = labelled.asked & ~faulty & finite_rows((labelled.given, label.action))
@@ -147,7 +149,8 @@ class DistillationRound:
         stored = self.student(state).to_store(_row(played.extras), done, valid.reshape(done.shape))
         # A round without one sound label is wholly faulty, however few were asked for.
         faults = ~valid & ~rows(played.step.resetting) & (labelled.asked | ~valid.any())
-        return state._replace(rollout=rollout, store=state.store.add(*stored)), faults.sum()
+        metrics = {"faulty": faults.sum(), "reward": played.step.reward.mean()}
+        return state._replace(rollout=rollout, store=state.store.add(*stored)), metrics
 
 
 def _row(step: actors.LabelledStep) -> Row:

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from pdjax.envs.callbacks import Guard, is_tracing
+from pdjax.envs.disturbances.kinds import Kind
 from pdjax.envs.masks import finite_rows, in_any_run, only, select
 from pdjax.errors import InputError, require_count
 from pdjax.policy.spaces import ActionSpace, Box, Group, Observation, Space
@@ -31,6 +32,7 @@ class EnvState(NamedTuple):
     keys: Array  # One per episode; it alone decides that episode's randomness.
     time: Array
     owed: Array | None = None  # Reward that is being held back.
+    changes: Array | None = None  # To the physics of the next step, if it has `physical_kinds`.
 
 
 class Step(NamedTuple):
@@ -43,6 +45,7 @@ class Step(NamedTuple):
     faulty: Array  # A NaN or infinity went in or came out. Truncates, with zero reward.
     # A vector environment spent it on a reset. It is no transition, and so is marked faulty too.
     resetting: Array
+    success: Array | None = None  # 1 or 0, as a host's `info` has it; or else NaN.
 
     @property
     def done(self) -> Array:
@@ -58,6 +61,7 @@ class Outcome(NamedTuple):
     terminated: Array
     truncated: Array | bool = False
     resetting: Array | bool = False
+    success: Array | None = None
 
 
 def _strongly_typed(tree: Any) -> Any:
@@ -85,6 +89,7 @@ class Env(abc.ABC):
     on_the_host = False  # Whether its steps are callbacks.
     pure = True  # Whether an `EnvState` is all of its state, so it can be batched and saved.
     has_reward = True
+    physical_kinds: tuple[Kind, ...] = ()  # Of disturbance, that its engine can apply.
     width: int | None = None  # How many simulators it has, if batches must take turns at them.
     resource: Hashable = None  # Those simulators' identity, which another environment may share.
     truncates_itself = False  # Whether the engine's flags end episodes, whatever limit it states.
@@ -150,6 +155,7 @@ class Env(abc.ABC):
             truncated=(time >= limit) | outcome.truncated | faulty | cut,
             faulty=faulty,
             resetting=faulty & outcome.resetting,
+            success=outcome.success,
         )
         owed = state.owed
         if owed is not None:
@@ -185,6 +191,10 @@ class Env(abc.ABC):
     def unstarted(self, keys: Array) -> EnvState:
         """A batch for `restart` to fill. A loop that restarts anyway need not compile `reset`."""
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(self.reset, keys))._replace(keys=keys)
+
+    def true_obs(self, state: EnvState) -> Observation:
+        """Before any noise."""
+        return state.obs
 
     def release(self, state: EnvState) -> None:  # noqa: B027
         """Say that a batch will not be stepped again. Only host environments hold anything."""

@@ -20,16 +20,17 @@ _GAIN = 0.8  # A stage's error, as a share of the best before it. The stage was 
 class ActionError(NamedTuple):
     size: float  # The root mean square error of real actions, or the share of choices that differ.
     is_negligible: bool
+    by_action: np.ndarray  # The same, of each element.
 
     @classmethod
     def of(cls, shadowed: Episodes, space: ActionSpace) -> Self:
         """From the sums of `play_shadowed`."""
         means = shadowed.returns.sum(0, np.float64) / shadowed.lengths.sum()
-        error, square, actions = means[0], means[1], means[2:]
+        (error, square), (actions, errors) = means[:2], np.split(means[2:], 2)
         if not isinstance(space, Box):
-            return cls(float(error), error <= _CHOICE_TOLERANCE)
+            return cls(float(error), error <= _CHOICE_TOLERANCE, errors)
         variance = max(square - np.mean(actions**2), 0)
-        return cls(float(np.sqrt(error)), error <= _REAL_TOLERANCE**2 * variance)
+        return cls(float(np.sqrt(error)), error <= _REAL_TOLERANCE**2 * variance, np.sqrt(errors))
 
 
 class Standing(NamedTuple):

@@ -37,6 +37,8 @@ class Block(NamedTuple):
     stream: Any  # A key's data.
     first: Any
     stop: Any  # Episodes from this number on are not played.
+    starts: Any = None  # For a `DisturbedEnv`: the number of each one's start,
+    conditions: Any = None  # and what it is put under.
 
 
 def episode_keys(key: Array, numbers: Array) -> Array:
@@ -67,10 +69,10 @@ def play_one(
 
 @jax.jit
 def play_shadowed(env: Env, players: Players, sampling: Sampling, block: Block) -> Episodes:
-    """In place of each return, sums over the episode of three things, as means over the teachers.
+    """In place of each return, sums over the episode of four things, as means over the teachers.
 
     They are the student's squared error, or share of wrong choices; the square of the teacher's
-    action; and each element of that action.
+    action; each element of that action; and then the error of each element.
     """
     student = _actors(env, players[:1], sampling)[0]
     actors, space = [student, *_actors(env, players[1:], Sampling(False))[:-1]], env.action_space
@@ -82,23 +84,24 @@ def play_shadowed(env: Env, players: Players, sampling: Sampling, block: Block) 
         own, labels = flat[:1], flat[1:]
         errors = jnp.square(own - labels) if isinstance(space, Box) else jnp.float32(own != labels)
         means = [x.mean(-1, keepdims=True) for x in (errors, jnp.square(labels))]
-        scores = jnp.concatenate([*means, labels], -1).mean(0)
+        scores = jnp.concatenate([*means, labels, errors], -1).mean(0)
         return actions[0], list(later), only(finite_rows(scores), scores)
 
     actor = Actor(act, [each.initial_memory for each in actors])
-    return _as_arrays(env, _play_block(env, actor, block, scores=2 + math.prod(space.shape)))
+    return _as_arrays(env, _play_block(env, actor, block, scores=2 + 2 * math.prod(space.shape)))
 
 
 def _play_block(env: Env, actor: Actor, block: Block, scores: int = 0) -> Episodes:
     action_key, starts, wanted = _keys(env, block)
     if env.width != env.episode_batch or env.width == 1:
-        return run_episodes(action_key, actor, env, starts, wanted, scores)
+        return run_episodes(action_key, actor, env, starts, wanted, scores, block.conditions)
     # The rows of a vector environment may differ, as terrains do, so they take the episodes in
     # rotation, and in an order that makes the first hundred a fair sample.
     rotation = jnp.asarray(np.random.default_rng(0).permutation(env.width))
     places = jnp.roll(rotation, -block.first)
     order = jnp.argsort(places)
-    played = run_episodes(action_key, actor, env, starts[order], wanted[order], scores)
+    starts, wanted, given = jax.tree.map(lambda x: x[order], (starts, wanted, block.conditions))
+    played = run_episodes(action_key, actor, env, starts, wanted, scores, given)
     return Episodes(*(x[places] for x in played))
 
 
@@ -128,7 +131,8 @@ def play_together(env: Env, players: Players, sampling: Sampling, blocks: Block)
         lambda x: jnp.broadcast_to(x, (shape[1], *x.shape)), [x.initial_memory for x in actors]
     )
     actor = Actor(act, (jnp.zeros((), jnp.int32), memories))
-    played = run_episodes(action_keys[0, 0], actor, env, starts.ravel(), wanted.ravel())
+    given = rows(rows(blocks.conditions))
+    played = run_episodes(action_keys[0, 0], actor, env, starts.ravel(), wanted.ravel(), 0, given)
     by_block: Episodes = jax.tree.map(
         lambda x: x.reshape(*shape, *x.shape[1:]), _as_arrays(env, played)
     )
@@ -149,7 +153,8 @@ def _keys(env: Env, block: Block) -> tuple[Array, Array, Array]:
     """The key of the block's actions, the keys of its starts, and which of them are played."""
     count = env.episode_batch
     numbers = block.first + jnp.arange(count + 1, dtype=jnp.int32)
-    keys = episode_keys(key_of(block.stream), numbers.at[count].set(-1 - block.first))
+    starts = numbers if block.starts is None else numbers.at[:count].set(block.starts)
+    keys = episode_keys(key_of(block.stream), starts.at[count].set(-1 - block.first))
     return keys[count], keys[:count], numbers[:count] < block.stop
 
 

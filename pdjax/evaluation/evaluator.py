@@ -10,6 +10,8 @@ from pdjax.core.python.policy import python_policies
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
+from pdjax.envs.disturbed import DisturbedEnv
+from pdjax.evaluation.conditions import UNDISTURBED, Conditions, at_limits
 from pdjax.evaluation.episodes import SHADOWED, UNIFORM, Players
 from pdjax.evaluation.faults import counted_returns
 from pdjax.policy.policy import Policy
@@ -26,6 +28,7 @@ class Game(NamedTuple):
     key: str  # That they are kept under.
     player: int
     numbers: range
+    conditions: Conditions = UNDISTURBED  # They count only in a `DisturbedEnv`.
 
 
 class Evaluate(NamedTuple):
@@ -48,6 +51,9 @@ class Evaluator:
     index: int = 0  # Among the job's tasks.
     task: str | None = None  # Its name, in a student of several.
     side: tuple[int, ...] | None = None  # Of a team, the agents whose mean return counts.
+    disturbs: DisturbedEnv | None = None  # Around `env`. It plays the plain episodes too.
+    conditions: Conditions = UNDISTURBED
+    label: str = ""  # That its episodes are kept under, if they have conditions.
 
     def __post_init__(self) -> None:
         if self.env.width is not None:  # Its simulators hold one player's episodes at a time.
@@ -64,8 +70,38 @@ class Evaluator:
             return FEWEST_EPISODES
         return min(env.episode_batch, MOST_EPISODES)
 
+    @property
+    def disturbed_batch(self) -> int:
+        return self.batch if self.env.is_costly else max(self.batch, 2 * FEWEST_EPISODES)
+
+    def disturbed_by(self, env: DisturbedEnv) -> "Evaluator":
+        return dataclasses.replace(self, disturbs=env.around(self.env))
+
+    def under(self, conditions: Conditions, label: str) -> "Evaluator":
+        """Random actions only set the floor, so theirs are still the plain episodes."""
+        return dataclasses.replace(self, conditions=conditions, label=f"_{label}")
+
+    def disturbed(self) -> "Evaluator":
+        assert self.disturbs is not None
+        return self.under(at_limits(self.disturbs.limits), "disturbed")
+
+    def disturbed_games(
+        self, stream: Stream, played: Played, player: str, count: int
+    ) -> tuple[Game, ...]:
+        if self.disturbs is None or self.earned_nothing(played) or not self.env.has_reward:
+            return ()
+        return self.disturbed().games(stream, played, {player: count, TEACHER: count})
+
+    def report_games(self, played: Played, player: str, episodes: int) -> tuple[Game, ...]:
+        """Costly tasks play half as many disturbed episodes."""
+        games = self.games(
+            Stream.REPORT, played, dict.fromkeys((player, TEACHER, RANDOM), episodes)
+        )
+        count = episodes // (1 + self.env.is_costly)
+        return games + self.disturbed_games(Stream.REPORT, played, player, count)
+
     def key(self, player: str) -> str:
-        return f"{player}/task_{self.index}"
+        return f"{player}/task_{self.index}{self.label * (player != RANDOM)}"
 
     def members(self, player: str) -> dict[str, int]:
         """The key and the index of each policy that plays under that name."""
@@ -112,7 +148,7 @@ class Evaluator:
     def games(self, stream: Stream, played: Played, wanted: Mapping[str, int]) -> tuple[Game, ...]:
         """What is missing of the first so many episodes of each player."""
         return tuple(
-            Game(stream, key, index, range(done, count))
+            Game(stream, key, index, range(done, count), self.conditions)
             for player, count in wanted.items()
             for key, index in self.members(player).items()
             if (done := len(played[key].lengths) if key in played else 0) < count
@@ -123,14 +159,13 @@ class Evaluator:
         if not self.reports_early:
             return ()
         count = min(episodes, self._blocks * self.env.episode_batch)
-        return self.games(Stream.REPORT, played, dict.fromkeys((candidate, TEACHER, RANDOM), count))
+        return self.report_games(played, candidate, count)
 
     def request(self, candidate: Any, games: tuple[Game, ...], sample: bool = False) -> Evaluate:
         """The teachers are always among the players, so that one program serves every game."""
-        blocks = self.together * self._blocks * (1 + self.reports_early)
-        return Evaluate(
-            self.env, (self.policy_of(candidate), *self.teachers), games, blocks, sample
-        )
+        blocks = self.together * self._blocks * (1 + self.reports_early) * (1 + bool(self.disturbs))
+        players = self.policy_of(candidate), *self.teachers
+        return Evaluate(self.disturbs or self.env, players, games, blocks, sample)
 
     def policy_of(self, candidate: Any) -> Any:
         return candidate if self.task is None else candidate.for_task(self.task)

@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
     kept: float = math.nan
     episodes: int = 0
     action_error: float = math.nan
+    kept_disturbed: float = math.nan
 
 
 class Stopper(Protocol):

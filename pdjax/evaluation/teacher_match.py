@@ -10,14 +10,14 @@ import numpy as np
 from pdjax.evaluation.action_match import lacks_reward, standing
 from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing
 from pdjax.evaluation.statistics import standard_error
-from pdjax.evaluation.stopping import Candidate, Verdict
+from pdjax.evaluation.stopping import Candidate, Stopper, Verdict
 from pdjax.evaluation.validation import ValidationEpisodes
 
 # A student has matched when it surely trails the teacher by less than this. The first stage's
-# has seen few rare states and is cheap to improve on, so it must come twice as close.
+# is cheap to improve on, so unless disturbances showed it rare states, it must come twice as close.
 TOLERANCE = 0.02
-_STILL_FITTING = 0.8  # The loss of one stage, as a share of the stage before.
-_NEGLIGIBLE = 0.005  # Of the teacher's lead over the floor.
+STILL_FITTING = 0.8  # The loss of one stage, as a share of the stage before.
+NEGLIGIBLE = 0.005  # Of the teacher's lead over the floor.
 _MOST_NOISE = 0.1  # Of the same. No larger gap is put down to luck.
 
 
@@ -51,7 +51,7 @@ class TeacherMatchStopper:
             differences = (episodes.returns(name, count) - episodes.returns(other, count)) / unit
             return float(differences.mean()), standard_error(differences)
 
-        tolerance = TOLERANCE / 2 if state.best is None else TOLERANCE
+        tolerance = TOLERANCE / 2 if state.best is None and not evaluator.disturbs else TOLERANCE
         for count in (*range(batch, MOST_EPISODES, batch), MOST_EPISODES):
             if missing := episodes.missing({name: count, TEACHER: count}):
                 return missing
@@ -62,7 +62,7 @@ class TeacherMatchStopper:
             fewest_to_match = MOST_EPISODES if episodes.can_fail(name) else batch
             matched = gap - 2 * error >= -tolerance and count >= fewest_to_match
             might_match = gap - 2 * error * (count / MOST_EPISODES) ** 0.5 >= -tolerance
-            known = error < _NEGLIGIBLE or gap + 2 * error < -tolerance
+            known = error < NEGLIGIBLE or gap + 2 * error < -tolerance
             if matched or (known and not might_match):
                 break
         is_best = gained = True
@@ -71,8 +71,8 @@ class TeacherMatchStopper:
                 return missing
             gain, gain_error = ahead_of(state.best, count)
             # Noise can hide a gain in return, so a student that trails gets credit for its loss.
-            catching_up = gap + error < -TOLERANCE / 2 and 0 < loss < _STILL_FITTING * state.loss
-            gained = catching_up or gain > max(gain_error, _NEGLIGIBLE)
+            catching_up = gap + error < -TOLERANCE / 2 and 0 < loss < STILL_FITTING * state.loss
+            gained = catching_up or gain > max(gain_error, NEGLIGIBLE)
             # A later student has seen more, so it loses its place only to clear evidence.
             is_best = gain >= -2 * gain_error
         stalled = 0 if gained else state.stages_without_gain + 1
@@ -126,6 +126,7 @@ class EveryTaskStopper:
     """A student of several tasks is as good as it is on its worst."""
 
     tasks: int
+    each: Stopper = dataclasses.field(default_factory=TeacherMatchStopper)
 
     @property
     def initial_state(self) -> EveryTaskState:
@@ -136,7 +137,7 @@ class EveryTaskStopper:
     ) -> Missing | Verdict:
         verdicts = []
         for own, episodes in zip(state.tasks, tasks, strict=True):
-            verdict = TeacherMatchStopper().review(own, candidate, [episodes])
+            verdict = self.each.review(own, candidate, [episodes])
             if isinstance(verdict, Missing):
                 return verdict
             verdicts.append(verdict)

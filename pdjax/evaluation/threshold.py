@@ -1,10 +1,12 @@
 """Whether a student surely keeps a share of its teachers' return, on validation episodes."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from pdjax.evaluation.evaluator import MOST_EPISODES, RANDOM, TEACHER, Missing
+from pdjax.evaluation.robustness import ALLOWANCE, disturbed_share
 from pdjax.evaluation.statistics import Interval
 from pdjax.evaluation.validation import ValidationEpisodes
 
@@ -20,6 +22,7 @@ class ThresholdResult(NamedTuple):
     interval: Interval
     episodes: int
     passed: bool
+    kept_disturbed: float = math.nan
 
 
 class ThresholdTest(NamedTuple):
@@ -48,9 +51,16 @@ class ThresholdTest(NamedTuple):
             hopeless = (
                 not kept - (kept - low) * (count / most) ** (1 if confirming else 0.5) >= keep
             )
+        disturbed = math.nan
+        # Few episodes rule most students out here, where hundreds may be needed to pass one.
+        if episodes.evaluator.disturbs and kept >= keep:
+            if isinstance(found := disturbed_share(episodes, name, keep), Missing):
+                return found
+            if (disturbed := found) < keep - ALLOWANCE:
+                passed, hopeless = False, True
         if passed or hopeless or count >= most:
             mean = float(episodes.returns(name, count).mean())
-            return ThresholdResult(mean, kept, (low, high), count, passed)
+            return ThresholdResult(mean, kept, (low, high), count, passed, disturbed)
         more = min(2 * count, fewest if count < fewest else most)
         missing = episodes.missing({name: more, RANDOM: min(more, MOST_EPISODES), TEACHER: more})
         assert missing is not None

@@ -35,6 +35,9 @@ class ValidationEpisodes:
         apart = dataclasses.replace(self.evaluator, index=-1 - self.evaluator.index)
         return dataclasses.replace(self, evaluator=apart, stream=Stream.CONFIRMATION)
 
+    def disturbed(self) -> "ValidationEpisodes":
+        return dataclasses.replace(self, evaluator=self.evaluator.disturbed())
+
     def missing(self, wanted: Mapping[str, int]) -> Missing | None:
         """At most one of the players may be a candidate."""
         games = self.evaluator.games(self.stream, self.played, wanted)
@@ -57,7 +60,7 @@ class ValidationEpisodes:
 
     def lead(self, player: str, count: int) -> Lead:
         returns = self.returns(player, count)
-        size, is_clear = lead_over_floor(returns, self.returns(RANDOM, count))
+        size, is_clear = lead_over_floor(returns, np.resize(self.returns(RANDOM, count), count))
         unit = size if is_clear else max(abs(size), float(returns.std()), 1e-12)
         return Lead(size, is_clear, unit)
 

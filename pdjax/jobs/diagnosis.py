@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pdjax.core.rollout import Actor, RolloutState, Trajectory, rows, unroll
+from pdjax.core.rollout import Actor, RolloutState, Sensed, Trajectory, rows, unroll
 from pdjax.core.seeds import Stream, stream_key
 from pdjax.core.store import Store
 from pdjax.core.teacher import Teacher, as_teacher
@@ -178,8 +178,9 @@ def _disagreement(
     """The largest error of any teacher, as if it were a student of the first, where they all go."""
     count, space = config.num_envs, teachers[0].action_space
 
-    def act(key: Array, obs: Any, memories: Any) -> tuple[Array, Any, Any]:
-        answers = (each.step(obs, own) for each, own in zip(teachers, memories, strict=True))
+    def act(key: Array, sensed: Sensed, memories: Any) -> tuple[Array, Any, Any]:
+        pairs = zip(teachers, memories, strict=True)
+        answers = (each.step(sensed.true_obs, own) for each, own in pairs)
         actions, later = zip(*answers, strict=True)
         stacked, places = jnp.stack(actions), jnp.arange(count)
         if count < len(teachers):  # Too few simulators, so they take turns.
@@ -194,7 +195,7 @@ def _disagreement(
 
 def _fresh_play(key: Array, actor: Actor, env: Env, count: int) -> Trajectory:
     state = RolloutState.before_start(env, jax.random.split(key, count), actor.initial_memory)
-    state, played = unroll(key, actor, env, state, _fresh_steps(env))
+    state, played = unroll(key, actor, env, state, _fresh_steps(env), privileged=True)
     env.release(state.env)
     return played
 

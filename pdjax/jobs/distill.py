@@ -23,13 +23,15 @@ from pdjax.errors import InputError, require_choice, require_flag
 from pdjax.evaluation import held_out
 from pdjax.evaluation.evaluator import Evaluator
 from pdjax.evaluation.plateau import PlateauStopper
+from pdjax.evaluation.robustness import RobustStopper
 from pdjax.evaluation.stopping import Stopper
-from pdjax.evaluation.teacher_match import TeacherMatchStopper
 from pdjax.jobs import diagnosis, stage_results, stages
 from pdjax.jobs.distill_tasks import distill_tasks
+from pdjax.jobs.disturbing import Disturb, refuse_disturbances, to_be_disturbed, with_calibration
 from pdjax.jobs.evaluate import check_comparison_episodes
 from pdjax.jobs.pairing import PolicyLike
 from pdjax.jobs.planning import narrow_defaults, planned
+from pdjax.jobs.report import Reporter, call_text
 from pdjax.jobs.sources import Sources
 from pdjax.policy.heads import Head
 from pdjax.policy.team import Team
@@ -69,6 +71,7 @@ def distill(
     *,
     method: str | Method = "supervised",
     dataset: Any = None,
+    disturb: Disturb = None,
     seed: int = 0,
     episodes: int = 100,
     check_teacher: bool = True,
@@ -88,6 +91,9 @@ def distill(
             variant of `GuidedConfig`; or a config.
         dataset: Anything that `load_dataset` takes. The student learns from it alone, and the
             teacher is only what it is measured against.
+        disturb: A `Disturbances` to train under beside plain episodes, or False for none. By
+            default the supervised methods use all that the task can take, up to the strengths at
+            which the teacher starts to fail.
         seed: Decides the student's start, its data and all episodes.
         episodes: How many fresh episodes the reported figures come from.
         check_teacher: Whether to refuse a teacher that earns far less than its file records.
@@ -101,19 +107,15 @@ def distill(
         if {"observations", "actions"} <= teacher.keys():
             raise InputError("A dict is of teachers by task. For steps, pass pdjax.Dataset(**it).")
         base = _multi_task_config(method, dataset)
-        settings = seed, episodes, check_teacher
+        settings = disturb, seed, episodes, check_teacher
         return distill_tasks(runtime, teacher, env, base, options, *settings, shown, callback)
     sources = Sources.of(teacher, env, dataset)
-    job = distill_job(
-        runtime,
-        sources,
-        seed,
-        method=method,
-        episodes=episodes,
-        check_teacher=check_teacher,
-        **options,
-    )
     with contextlib.closing(sources.env) if sources.env else contextlib.nullcontext(), shown:
+        options |= {"method": method, "episodes": episodes, "disturb": disturb}
+        job = distill_job(runtime, sources, seed, check_teacher=check_teacher, **options)
+        given = {"dataset": dataset, "seed": seed, "check_teacher": check_teacher} | options
+        job = dataclasses.replace(job, call=({"teacher": teacher, "env": env}, given))
+        job = with_calibration(runtime, job, disturb, shown)
         finished = run_job(runtime, job, shown, callback)
         (result,) = distill_results(runtime, [finished])
         live = isinstance(job.config, SupervisedConfig) and sources.parts is None
@@ -128,6 +130,7 @@ def distill(
 class DistillJob(stages.StagedJob):
     sources: Sources
     loss: str
+    call: tuple[Mapping[str, Any], Mapping[str, Any]]  # The arguments and keywords that repeat it.
 
 
 def distill_job(
@@ -137,6 +140,7 @@ def distill_job(
     /,
     *,
     method: str | Method = "supervised",
+    disturb: Disturb = None,
     episodes: int = 100,
     check_teacher: bool = True,
     **options: Any,
@@ -144,7 +148,13 @@ def distill_job(
     check_comparison_episodes(episodes)
     require_flag("check_teacher", check_teacher)
     (teachers, env, _, parts), base = sources, config_for(method)
-    recipe_for, envs = _recipe_for(sources, base), [env] if parts is None else []
+    if parts is None and isinstance(base, SupervisedConfig):
+        trained_in = to_be_disturbed(runtime, env, disturb)
+    else:
+        trained_in = env
+        refuse_disturbances(disturb, "A dataset" if parts else "This method's episodes")
+    recipe_for = _recipe_for(sources._replace(env=trained_in), base)
+    envs = [env] if parts is None else []
     narrow = narrow_defaults(base, options, envs, teachers)
     config = planned(runtime, base, options, envs, recipe_for, narrow)
     supervised, pruning = isinstance(config, SupervisedConfig), isinstance(config, BPDConfig)
@@ -166,13 +176,14 @@ def distill_job(
             stages.GrowingStages(False),
         )
     elif matching:
-        stopper = TeacherMatchStopper()
+        stopper = RobustStopper()
     elif evaluators and (env.has_reward or parts is None):
         # BPD's earlier students may earn more, but they have not been pruned yet.
         stopper = PlateauStopper(evaluators[0].batch, keeps_last=pruning)
     else:
         assert parts is not None
         stopper = held_out.HeldOutStopper(parts.validation, keeps_last=pruning)
+    keywords = {"method": method, "episodes": episodes, "disturb": disturb} | options
     return DistillJob(
         *(recipe_for, config, evaluators, stopper, schedule, episodes, seed),
         recorded_samples=parts and len(parts.training),
@@ -180,6 +191,7 @@ def distill_job(
         check_teacher=check_teacher,
         sources=sources,
         loss=_loss_name(sources, config),
+        call=({"teacher": sources, "env": env}, keywords | {"dataset": sources.dataset}),
     )
 
 
@@ -188,12 +200,14 @@ def distill_results(runtime: Runtime, runs: Sequence[Finished]) -> list[DistillR
     played = [next(iter(stage_results.measured(run)), None) for run in runs]
     compared = iter(comparisons([x for x in played if x and x.evaluator.teachers], times))
     for run, own in zip(runs, played, strict=True):
-        (teachers, _, dataset, parts), selection = run.job.sources, run.state.selection
+        (teachers, env, dataset, parts), selection = run.job.sources, run.state.selection
         student = own.policy if own else run.job.final_policy(run.state)
         report = next(compared) if teachers else against_dataset(own, student, dataset, times)
         if parts:
             error = held_out.action_error(student, parts.report)
             report = report.with_action_error(error, student.action_space, "held-out steps")
+        arguments, keywords = run.job.call
+        command = call_text(distill, arguments, {**keywords, "seed": run.job.seed})
         padded = selection.candidates[str(selection.best)]
         result = DistillResult(
             **stage_results.run_fields(run, report),
@@ -201,6 +215,7 @@ def distill_results(runtime: Runtime, runs: Sequence[Finished]) -> list[DistillR
             loss=run.job.loss,
             pruning=Pruning.of(student, padded, report.teacher) if run.job.trims else None,
             diagnosis=None,
+            _reporter=Reporter(teachers, env, run.job.disturbances, run.job.seed, command),
         )
         results.append(result)
     return results

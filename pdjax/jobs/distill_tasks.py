@@ -9,8 +9,10 @@ from pdjax.distillation.config import MultiTaskConfig
 from pdjax.distillation.multi_task import multi_task_distillation
 from pdjax.errors import InputError, require_count
 from pdjax.evaluation.evaluator import Evaluator
+from pdjax.evaluation.robustness import RobustStopper
 from pdjax.evaluation.teacher_match import EveryTaskStopper
 from pdjax.jobs import stage_results, stages
+from pdjax.jobs.disturbing import Disturb, to_be_disturbed, with_calibration
 from pdjax.jobs.evaluate import check_comparison_episodes
 from pdjax.jobs.pairing import paired
 from pdjax.jobs.planning import planned
@@ -30,6 +32,7 @@ def distill_tasks(
     envs: Any,
     base: MultiTaskConfig,
     options: Mapping[str, Any],
+    disturb: Disturb,
     seed: int,
     episodes: int,
     check_teacher: bool,
@@ -40,13 +43,14 @@ def distill_tasks(
     pairs = {name: paired([teachers[name]], env) for name, env in _named(teachers, envs).items()}
     labellers = {name: as_teacher(policies) for name, (policies, _) in pairs.items()}
     built = {name: env for name, (_, env) in pairs.items()}
-    recipe_for = RecipeFor(multi_task_distillation, (labellers, built))
+    trained_in = {name: to_be_disturbed(runtime, env, disturb) for name, env in built.items()}
+    recipe_for = RecipeFor(multi_task_distillation, (labellers, trained_in))
     config = planned(runtime, base, options, list(built.values()), recipe_for)
     evaluators = tuple(
         Evaluator(env.exact, policies, config.is_wide, config.is_wide, index, name)
         for index, (name, (policies, env)) in enumerate(pairs.items())
     )
-    stopper = EveryTaskStopper(len(evaluators))
+    stopper = EveryTaskStopper(len(evaluators), RobustStopper())
     job = stages.StagedJob(
         recipe_for,
         config,
@@ -60,6 +64,7 @@ def distill_tasks(
     with contextlib.ExitStack() as stack, progress:
         for env in built.values():
             stack.callback(env.close)
+        job = with_calibration(runtime, job, disturb, progress)
         finished = run_job(runtime, job, progress, callback)
     reports = comparisons(stage_results.measured(finished), runtime.compiler.clock().times)
     return MultiTaskResult(

@@ -1,47 +1,22 @@
-"""A video of policies side by side, from the same start."""
+"""`play`: a video of policies or teams."""
 
 import contextlib
-import itertools
 import os
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import imageio_ffmpeg
-import jax
-import jax.numpy as jnp
-import numpy as np
-from PIL import Image, ImageDraw
-
-from pdjax.core.rollout import policy_actor
-from pdjax.core.seeds import Stream, stream_key
-from pdjax.envs.base import Env, EnvState, Step
+from pdjax.envs.base import Env
 from pdjax.envs.mujoco_drawing import offscreen_opengl
-from pdjax.envs.team_env import mean_over_agents
-from pdjax.errors import require_choice, require_count
-from pdjax.evaluation.episodes import episode_keys
-from pdjax.formats.authorship import MARK
-from pdjax.formats.files import PathLike, check_replaceable, replacing
+from pdjax.errors import InputError, require_choice, require_count
+from pdjax.formats.files import PathLike, check_replaceable
 from pdjax.formats.loading import load
+from pdjax.jobs.filming import ENCODINGS, film
 from pdjax.jobs.multi_agent.pairing import paired_team
 from pdjax.jobs.pairing import PolicyLike, paired
-from pdjax.policy.networks import Memory
 from pdjax.policy.policy import Policy
 from pdjax.policy.team import Team
-from pdjax.runtime.compiler import Compiler
+from pdjax.reports.stress_result import StressEpisode
 from pdjax.user_code import names_code
-
-Shot = tuple[np.ndarray, float]  # A picture, and the return so far.
-_EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"  # H.264 needs them.
-_OWN_PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
-_ENCODINGS: dict[str, dict[str, Any]] = {
-    ".mp4": {
-        "codec": "libx264",
-        "output_params": ["-vf", _EVEN_SIDES, "-metadata", f"comment={MARK}"],
-    },
-    ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _OWN_PALETTE]},
-}
 
 
 def play(
@@ -51,41 +26,24 @@ def play(
     out: PathLike,
     seed: int = 0,
     steps: int = 1000,
+    episode: StressEpisode | None = None,
 ) -> dict[str, float]:
     """Film one episode of each policy to an .mp4 or .gif, and give what each earned in it.
 
     `policies` is one policy or team, or maps captions to them. A team earns its agents' mean.
-    Filming stops after `steps`.
+    Filming stops after `steps`. `episode` is the `worst` of a stress test, to be played again.
     """
+    if not isinstance(episode, StressEpisode | None):
+        raise InputError(f"episode must be the worst of pdjax.stress(...), not {episode!r:.60}.")
     require_count("steps", steps)
-    require_choice("video extension", check_replaceable(out).suffix.lower(), _ENCODINGS)
+    require_choice("video extension", check_replaceable(out).suffix.lower(), ENCODINGS)
     captioned = isinstance(policies, Mapping) and not isinstance(policies, Team)
     named: dict[str, Any] = dict(policies) if captioned else {"policy": policies}  # type: ignore[arg-type]
     require_count("The number of policies in a video", len(named), most=8)
     with offscreen_opengl():
         players, env = _players(list(named.values()), env)
-        with contextlib.closing(env), contextlib.closing(env.for_video()) as filmed:
-            return _film(dict(zip(named, players, strict=True)), filmed, out, seed, steps)
-
-
-def _film(
-    players: Mapping[str, Policy | Team], env: Env, out: PathLike, seed: int, steps: int
-) -> dict[str, float]:
-    starts = episode_keys(stream_key(seed, Stream.REPORT), jnp.arange(1))
-    episodes = {name: _episode_shots(x, env, starts, steps) for name, x in players.items()}
-    if env.width and len(players) > 1:
-        env.prepare_comparison()
-        episodes = {name: _filmed_ahead(shots) for name, shots in episodes.items()}
-    shown: dict[str, Shot] = {}
-
-    def frames() -> Iterator[np.ndarray]:
-        while fresh := {name: shot for name, x in episodes.items() if (shot := next(x, None))}:
-            shown.update(fresh)  # An episode that has ended stays on its last picture.
-            yield np.hstack([_captioned(name, *shot) for name, shot in shown.items()])
-
-    with replacing(out) as scratch:
-        _encode(frames(), scratch, env.frames_per_second, Path(out).suffix.lower())
-    return {name: earned for name, (_, earned) in shown.items()}
+        with contextlib.closing(env):
+            return film(dict(zip(named, players, strict=True)), env, out, seed, steps, episode)
 
 
 def _players(sources: list[Any], env: Any) -> tuple[Sequence[Policy | Team], Env]:
@@ -96,76 +54,3 @@ def _players(sources: list[Any], env: Any) -> tuple[Sequence[Policy | Team], Env
         return paired(loaded, env)
     pairs = [paired_team(team, env) for team in loaded]
     return [team for team, _ in pairs], pairs[0][1]
-
-
-def _episode_shots(
-    policy: Policy | Team, env: Env, starts: jax.Array, steps: int
-) -> Iterator[Shot]:
-    compiler, memory, earned = Compiler(), policy_actor(policy, 1).initial_memory, 0.0
-    state = compiler.call(_reset, env, starts)
-    yield env.draw(state), earned
-    for time in range(steps):
-        key = jax.random.fold_in(starts[0], 2**30 + time)
-        state, memory, step = compiler.call(_step, env, policy, key, state, memory)
-        earned += np.asarray(mean_over_agents(step.reward)).item()
-        yield env.draw(state), earned
-        if step.done:
-            break
-    env.release(state)
-
-
-@jax.jit
-def _reset(env: Env, starts: jax.Array) -> EnvState:
-    return env.reset(starts)
-
-
-@jax.jit
-def _step(
-    env: Env, policy: Policy | Team, key: jax.Array, state: EnvState, memory: Memory
-) -> tuple[EnvState, Memory, Step]:
-    action, memory, _ = policy_actor(policy, 1).act(key, state.obs, memory)
-    state, step = env.advance(state, action, jnp.ones(1, bool))
-    return state, memory, step
-
-
-def _filmed_ahead(shots: Iterator[Shot]) -> Iterator[Shot]:
-    """A single simulator plays one episode to its end before the next. They wait compressed."""
-    kept = [(zlib.compress(x.tobytes(), 1), x.shape, earned) for x, earned in shots]
-    return (
-        (np.frombuffer(zlib.decompress(data), np.uint8).reshape(shape), earned)
-        for data, shape, earned in kept
-    )
-
-
-def _captioned(name: str, picture: np.ndarray, earned: float) -> np.ndarray:
-    image = Image.fromarray(picture)
-    ImageDraw.Draw(image).text(
-        (8, 6), f"{name}  {earned:,.1f}", "white", font_size=20, stroke_width=2, stroke_fill="black"
-    )
-    return np.asarray(image)
-
-
-def _encode(frames: Iterator[np.ndarray], path: Path, fps: float, extension: str) -> None:
-    first, count = next(frames), 0
-    height, width, _ = first.shape
-    # Otherwise the writer forks, which can deadlock beside JAX's threads.
-    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
-    settings = {"fps": fps, "quality": None, "macro_block_size": 1, "ffmpeg_log_level": "error"}
-    video = imageio_ffmpeg.write_frames(path, (width, height), **settings, **_ENCODINGS[extension])
-    with contextlib.closing(video):
-        video.send(None)
-        for frame in itertools.chain([first], frames):
-            video.send(frame.tobytes())
-            count += 1
-    # The writer does not report a failure after the last frame, such as a full disk.
-    with contextlib.suppress(RuntimeError):
-        if imageio_ffmpeg.count_frames_and_secs(path)[0] == count:
-            return _mark_gif(path) if extension == ".gif" else None
-    raise OSError(f"ffmpeg could not write {path.name}; its message is above.")
-
-
-def _mark_gif(path: Path) -> None:
-    """ffmpeg writes no metadata into one, so a comment block goes before its last byte."""
-    with path.open("rb+") as file:
-        file.seek(-1, os.SEEK_END)
-        file.write(b"!\xfe" + bytes([len(MARK)]) + MARK.encode() + b"\0;")

@@ -12,12 +12,15 @@ from pdjax.distillation.gradual_pruning import gradual_pruning
 from pdjax.distillation.objectives import choose_objective
 from pdjax.errors import InputError, option, require_count, require_flag, require_positive
 from pdjax.evaluation.evaluator import Evaluator
+from pdjax.evaluation.robustness import ALLOWANCE
+from pdjax.jobs.disturbing import Disturb, to_be_disturbed, with_calibration
 from pdjax.jobs.evaluate import check_comparison_episodes
 from pdjax.jobs.pairing import PolicyLike, paired
 from pdjax.jobs.planning import planned
+from pdjax.jobs.report import Reporter, call_text
 from pdjax.jobs.shrink_job import ShrinkJob
 from pdjax.jobs.size_search import Budget, SizeSearch
-from pdjax.jobs.stage_results import plan_of
+from pdjax.jobs.stage_results import curve_of, plan_of
 from pdjax.policy.policy import Policy
 from pdjax.policy.view import View
 from pdjax.reports.measured import Measured, comparisons
@@ -45,6 +48,7 @@ def shrink(
     keep: float = 0.95,
     max_params: int | None = None,
     max_seconds: float | None = None,
+    disturb: Disturb = None,
     seed: int = 0,
     episodes: int = 100,
     check_teacher: bool = True,
@@ -61,6 +65,8 @@ def shrink(
         max_params: Try no student that is larger.
         max_seconds: Start no trial that would take the job past this. By default the search
             ends by itself, or after about 7 minutes once some student has passed.
+        disturb: As `distill` takes it. A student passes only if it also keeps `keep`, less five
+            points, in disturbed episodes.
         seed: Decides the students' starts, their data and all episodes.
         episodes: How many fresh episodes the reported figures come from.
         check_teacher: Whether to refuse a teacher that earns far less than its file records.
@@ -75,11 +81,20 @@ def shrink(
         require_positive("max_seconds", max_seconds)
     if unused := sorted(options.keys() & _UNUSED):
         raise InputError(f"shrink has no use for {option(unused[0])}. Leave it out.")
+    given: dict[str, Any] = {"keep": keep, "max_params": max_params, "max_seconds": max_seconds}
+    given |= {
+        "seed": seed,
+        "disturb": disturb,
+        "episodes": episodes,
+        "check_teacher": check_teacher,
+    }
+    command = call_text(shrink, {"teacher": teacher, "env": env}, given | options)
     teachers, env = paired(teacher, env)
+    trained_in = to_be_disturbed(runtime, env, disturb)
     heads = [each.head for each in teachers]
     if options.get("loss") is None and all(head.kind == "gaussian" for head in heads):
         options["loss"] = "weighted_mse"
-    recipe_for = RecipeFor(gradual_pruning, (as_teacher(teachers), env))
+    recipe_for = RecipeFor(gradual_pruning, (as_teacher(teachers), trained_in))
     config = planned(
         runtime, _TRIALS, options, [env], recipe_for, _COSTLY if env.is_costly else _NARROW
     )
@@ -95,13 +110,17 @@ def shrink(
     budget = Budget(max_params or math.inf, max_seconds or _USUAL_SECONDS, max_seconds is None)
     search = SizeSearch(inputs, outputs, keep, budget, only)
     evaluator = Evaluator(env.exact, teachers, config.is_wide)
-    job = ShrinkJob(recipe_for, config, search, evaluator, episodes, seed, check_teacher)
+    job = ShrinkJob(recipe_for, config, search, (evaluator,), episodes, seed, check_teacher)
     with contextlib.closing(env), Progress(progress) as shown:
+        job = with_calibration(runtime, job, disturb, shown)
         finished = run_job(runtime, job, shown, callback)
-    return _result(runtime, finished, loss, env.engine)
+    reporter = Reporter(teachers, env, job.disturbances, seed, command)
+    return _result(runtime, finished, loss, env.engine, reporter)
 
 
-def _result(runtime: Runtime, finished: Finished, loss: str, engine: str) -> ShrinkResult:
+def _result(
+    runtime: Runtime, finished: Finished, loss: str, engine: str, reporter: Reporter
+) -> ShrinkResult:
     job, state, stop = finished
     selection, keep, chosen = state.selection, job.search.keep, job.search.choice(state.log)
     assert selection.best is not None
@@ -114,6 +133,9 @@ def _result(runtime: Runtime, finished: Finished, loss: str, engine: str) -> Shr
         advice = f"Lower {option('keep')}, or raise any budget."
         if trial.passed:
             advice = "This one passed validation, but the reported episodes do not bear that out."
+        elif trial.kept_disturbed < keep - ALLOWANCE:
+            fix = option("disturb", False)
+            advice = f"This one falls short when it is disturbed. With {fix}, that is not tested."
         elif trial.kept >= keep:
             advice = "This one may well do so, but returns vary too much to be sure."
         notes.append(f"No student was shown to keep {keep:.1%}. {advice}")
@@ -128,6 +150,8 @@ def _result(runtime: Runtime, finished: Finished, loss: str, engine: str) -> Shr
         plan=plan_of(finished),
         pruning=Pruning.of(student, selection.candidates[selection.best], comparison.teacher),
         diagnosis=None,
+        curve=curve_of(finished),
+        _reporter=reporter,
         keep=keep,
         met=met,
         chosen=chosen,

@@ -1,16 +1,17 @@
 """The trials of a size search, as a job: each prunes a student, which is then tested."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from pdjax.core.pruning import without_dead_units
-from pdjax.core.seeds import Stream
 from pdjax.distillation.config import SupervisedConfig
 from pdjax.distillation.gradual_pruning import PruningSchedule, PruningState
+from pdjax.envs.disturbances.kinds import Disturbances
 from pdjax.evaluation.action_match import require_reward
-from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluate, Evaluator, Missing
+from pdjax.evaluation.evaluator import Evaluate, Evaluator, Missing
 from pdjax.evaluation.teacher_record import require_recorded_returns
 from pdjax.evaluation.threshold import ThresholdResult, ThresholdTest
 from pdjax.evaluation.validation import ValidationEpisodes
@@ -32,12 +33,22 @@ class ShrinkJob(Job):
     recipe_for: RecipeFor
     config: SupervisedConfig
     search: SizeSearch
-    evaluator: Evaluator
+    evaluators: tuple[Evaluator]
     episodes: int
     seed: int
     check_teacher: bool
     validation: type[ValidationEpisodes] = ValidationEpisodes
+    disturbances: tuple[Disturbances, ...] = ()
+    calibration_steps: int = 0
     entry_type = Trial
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return self.evaluators[0]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return {"disturb": self.disturbances or False}
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -107,8 +118,7 @@ class ShrinkJob(Job):
     def report(self, state: JobState) -> Evaluate | None:
         best = state.selection.best
         assert best is not None
-        wanted = dict.fromkeys((best, TEACHER, RANDOM), self.episodes)
-        games = self.evaluator.games(Stream.REPORT, state.report, wanted)
+        games = self.evaluator.report_games(state.report, best, self.episodes)
         return self.evaluator.request(self.policy(state.selection, best), games) if games else None
 
     def first_evaluation(self, learner: PruningState) -> Evaluate:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdjax.evaluation.robustness import ALLOWANCE
 from pdjax.reports.shrink_result import Trial
 
 Hidden = tuple[int, ...]
@@ -144,8 +145,9 @@ class SizeSearch:
 
     def _promising(self, trials: Sequence[Trial], index: int) -> bool:
         """With an erratic teacher, many students that are good enough cannot be shown to be."""
-        unproven = trials[index].kept >= self.keep and smallest(trials) is None
-        return trials[index].passed or unproven
+        trial = trials[index]
+        unproven = trial.kept >= self.keep and not trial.kept_disturbed < self.keep - ALLOWANCE
+        return trial.passed or (unproven and smallest(trials) is None)
 
     def _is_late(self, state: SearchState, trials: Sequence[Trial]) -> bool:
         # Confirming and reporting play about as many episodes as three trials.

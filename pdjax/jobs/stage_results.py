@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from pdjax.distillation.config import SupervisedConfig
 from pdjax.evaluation.teacher_match import TOLERANCE
 from pdjax.jobs.stages import MATCHED
 from pdjax.reports.measured import Measured
-from pdjax.reports.results import DATASET, Plan, Report
+from pdjax.reports.results import DATASET, Curve, Plan, Report
 from pdjax.runtime.loop import Finished
 from pdjax.runtime.state import Training
 
@@ -44,8 +47,23 @@ def measured(finished: Finished) -> list[Measured]:
 
 
 def plan_of(finished: Finished) -> Plan:
+    job, state, _ = finished
+    return Plan(
+        job.config.plan, job.config.num_envs, job.calibration_steps + state.sequential_steps
+    )
+
+
+def curve_of(finished: Finished) -> Curve:
     config = finished.job.config
-    return Plan(config.plan, config.num_envs, finished.state.sequential_steps)
+    rounds, losses, earned = np.concatenate([np.empty((0, 3)), *finished.state.rounds]).T
+    if (np.diff(rounds) < 0).any():  # Each of several algorithms counts its own.
+        rounds = np.arange(len(rounds)) + 1.0
+    updates = np.array([config.updates_after(int(x)) for x in rounds], int)
+    samples = getattr(finished.job, "recorded_samples", None) or rounds * config.samples_per_round
+    measure = "reward per step" if isinstance(config, SupervisedConfig) else "return"
+    return Curve(
+        np.broadcast_to(samples, len(rounds)).astype(int), updates, losses, earned, measure
+    )
 
 
 def stop_reason(finished: Finished, reports: Sequence[Any]) -> str:
@@ -75,4 +93,5 @@ def run_fields(finished: Finished, report: Report) -> dict[str, Any]:
         "stop_reason": stop_reason(finished, [report]),
         "training_engine": DATASET if job.recorded_samples else job.envs[0].engine,
         "plan": plan_of(finished),
+        "curve": curve_of(finished),
     }

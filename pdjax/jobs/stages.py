@@ -6,21 +6,19 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Self
 
-import jax
-import numpy as np
-
 from pdjax.core.pruning import without_dead_units
 from pdjax.core.seeds import Stream
 from pdjax.envs.base import Env
+from pdjax.envs.disturbances.kinds import Disturbances
 from pdjax.errors import option
-from pdjax.evaluation.evaluator import RANDOM, TEACHER, Evaluate, Evaluator, Missing
+from pdjax.evaluation.evaluator import Evaluate, Evaluator, Missing
 from pdjax.evaluation.plateau import PlateauStopper
 from pdjax.evaluation.stopping import Candidate, Stopper, Verdict
 from pdjax.evaluation.teacher_record import require_recorded_returns
 from pdjax.evaluation.validation import ValidationEpisodes
 from pdjax.reports.results import DIVERGED, Stage
 from pdjax.runtime.job import Conclude, Job, Recipe, RecipeFor, Stop, Train
-from pdjax.runtime.learners import parts_of, state_shapes
+from pdjax.runtime.learners import blank_policy, parts_of
 from pdjax.runtime.state import Clock, JobState, Selection, Training
 
 _OUT_OF_SAMPLES = Stop("max_samples was reached", could_go_on=True)
@@ -58,6 +56,8 @@ class StagedJob(Job):
     trims: bool = False  # Whether its policies are pruned.
     check_teacher: bool = True  # Whether teachers must earn about what their files record.
     validation: type[ValidationEpisodes] = ValidationEpisodes
+    disturbances: tuple[Disturbances, ...] = ()  # That were asked for, for each task.
+    calibration_steps: int = 0
     entry_type = Stage
 
     @property
@@ -68,7 +68,8 @@ class StagedJob(Job):
 
     @property
     def options(self) -> Mapping[str, Any]:
-        return {"episodes": self.episodes, "target_return": self.target_return}
+        goal = {"episodes": self.episodes, "target_return": self.target_return}
+        return goal | {"disturb": self.disturbances or False}
 
     @property
     def initial_rule(self) -> Any:
@@ -112,10 +113,12 @@ class StagedJob(Job):
             found = self._teachers_check(selection) or found
         if not isinstance(found, Missing):
             return Conclude(found)
-        evaluator, games = found
-        player = found.candidate or name
-        games += evaluator.early_games(state.report, player, self.episodes)
-        return evaluator.request(selection.candidates[player], games)
+        evaluator, player = self.evaluators[found.evaluator.index], found.candidate or name
+        games = found.games + evaluator.early_games(state.report, player, self.episodes)
+        if evaluator.together:
+            played, count = selection.validation, evaluator.batch
+            games += evaluator.disturbed_games(Stream.VALIDATION, played, player, count)
+        return evaluator.request(selection.candidates[player], tuple(dict.fromkeys(games)))
 
     def conclude(self, state: JobState, verdict: Verdict, clock: Clock) -> JobState:
         selection, training = state.selection, state.selection.training
@@ -134,6 +137,7 @@ class StagedJob(Job):
             validation_seconds=clock.seconds - training.ended.seconds,
             compile_seconds=training.ended.compile_seconds,
             seconds=clock.seconds,
+            validation_kept_disturbed=verdict.kept_disturbed,
         )
         state = state.concluded(verdict.state, name if verdict.is_best else selection.best, stage)
         return state.with_training(stalled=self.schedule(self, state.selection) is _STALLED)
@@ -141,10 +145,11 @@ class StagedJob(Job):
     def report(self, state: JobState) -> Evaluate | None:
         best = state.selection.best
         assert best is not None
-        players = (best, TEACHER, RANDOM) if self.reports_floor else (best,)
-        wanted = dict.fromkeys(players, self.episodes)
         for evaluator in self.evaluators:
-            games = evaluator.games(Stream.REPORT, state.report, wanted)
+            if self.reports_floor:
+                games = evaluator.report_games(state.report, best, self.episodes)
+            else:
+                games = evaluator.games(Stream.REPORT, state.report, {best: self.episodes})
             games = games or evaluator.floor_games(state.report, best)
             if games := games or evaluator.error_games(state.report, best):
                 return evaluator.request(self.final_policy(state), games)
@@ -175,9 +180,7 @@ def teachers_episodes(job: Job, selection: Selection, missing: Missing | None) -
     """
     if missing is None or missing.evaluator.together:
         return None
-    shapes = state_shapes(job.recipe(selection, 0)).policy
-    blank = jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
-    return missing.evaluator.request(blank, missing.games)
+    return missing.evaluator.request(blank_policy(job.recipe(selection, 0)), missing.games)
 
 
 def fixed_stages(job: StagedJob, selection: Selection) -> int | Stop:

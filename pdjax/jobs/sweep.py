@@ -17,6 +17,7 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, Interrupted, attach_work, option, require_count
 from pdjax.formats.datasets.files import load_dataset, names_dataset
 from pdjax.jobs.distill import distill_job, distill_results
+from pdjax.jobs.disturbing import with_calibration
 from pdjax.jobs.pairing import as_players, as_policies, env_for, env_for_dataset
 from pdjax.jobs.planning import round_bytes
 from pdjax.jobs.sources import Sources
@@ -154,7 +155,10 @@ def _settings(
         teacher, dataset = each.pop("teacher"), each.pop("dataset", None)
         if (key := (id(teacher), id(dataset))) not in sources:
             sources[key] = Sources.of(teacher, env, dataset)
-        jobs.append(distill_job(runtime, sources[key], 0, **each))
+        job = distill_job(runtime, sources[key], 0, **each)
+        jobs.append(
+            with_calibration(runtime, job, each.get("disturb"), Progress(False), swept=True)
+        )
     return env, jobs
 
 

@@ -1,5 +1,6 @@
 """From the reported episodes to evaluations and shares kept. Many runs share one bootstrap."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -66,12 +67,36 @@ class Measured(NamedTuple):
 
 
 def comparisons(runs: Sequence[Measured], times: dict[str, Any]) -> list[Comparison]:
-    returns = [np.array([run.returns(x) for x in (run.name, TEACHER, RANDOM)]) for run in runs]
+    compared = [_comparison(*each, times) for each in zip(runs, _shares(runs), strict=True)]
+    disturbed = {
+        index: run._replace(evaluator=run.evaluator.disturbed())
+        for index, run in enumerate(runs)
+        if run.evaluator.disturbs
+    }
+    played = {k: x for k, x in disturbed.items() if x.evaluator.key(x.name) in x.played}
+    shares = dict(zip(played, _shares(list(played.values())), strict=True))
+    for index, run in disturbed.items():
+        assert run.evaluator.disturbs is not None
+        compared[index] = dataclasses.replace(
+            compared[index],
+            kept_disturbed=(share := shares.get(index, Share())).kept,
+            kept_disturbed_interval=share.interval,
+            disturbances=run.evaluator.disturbs.disturbances,
+        )
+    return compared
+
+
+def _shares(runs: Sequence[Measured]) -> list[Share]:
+    own = [run.returns(run.name) for run in runs]
+    returns = [
+        np.array([x, run.returns(TEACHER), run.returns(RANDOM)[: len(x)]])
+        for run, x in zip(runs, own, strict=True)
+    ]
     shares: dict[int, Share] = {}
     for shape in {each.shape for each in returns}:
         alike = {run: each for run, each in enumerate(returns) if each.shape == shape}
         shares |= zip(alike, shares_kept(np.array(list(alike.values()))), strict=True)
-    return [_comparison(run, shares[index], times) for index, run in enumerate(runs)]
+    return [shares[index] for index in range(len(runs))]
 
 
 def _comparison(run: Measured, share: Share, times: dict[str, Any]) -> Comparison:

@@ -30,6 +30,10 @@ class MultiTaskResult:
     def kept_interval(self) -> dict[str, Interval]:
         return {name: task.kept_interval for name, task in self.tasks.items()}
 
+    @property
+    def kept_disturbed(self) -> dict[str, float]:
+        return {name: task.kept_disturbed for name, task in self.tasks.items()}
+
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The share kept of each task, also written to `path` if there is one."""
         from pdjax.reports.plots import shares_by_task

@@ -1,5 +1,6 @@
 """The pictures that results draw of themselves. They pass in themselves or their parts."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
+from scipy.ndimage import uniform_filter1d
 
+from pdjax.envs.disturbances.kinds import KINDS
 from pdjax.errors import require_choice
 from pdjax.formats.authorship import MARK
 from pdjax.formats.files import PathLike, check_replaceable, replacing
@@ -26,31 +29,84 @@ def check_plot_path(path: PathLike) -> str:
 def learning_curve(
     title: str,
     log: Sequence[Any],
-    reported: Any,
-    teacher: Any,
-    path: PathLike | None,
+    curve: Any,
+    reported: Any = None,
+    teacher: Any = None,
+    path: PathLike | None = None,
 ) -> Figure:
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    returns, losses = figure.subplots(1, 2)
-    unit = "samples" if log[0].samples < log[-1].samples else "updates"
-    steps, played = [getattr(stage, unit) for stage in log], log[-1].validation_episodes > 0
+    """Each stage's validation, and what every round earned and lost."""
+    earns = bool(np.any(np.nan_to_num(curve.earned)))
+    count = bool(log) + earns + 1
+    figure = Figure(figsize=(0.6 + 3.6 * count, 3.4), layout="constrained")
+    panels = figure.subplots(1, count, squeeze=False, sharex=True)[0]
+    unit = "samples" if len(set(curve.samples)) > 1 else "updates"
+    if log:
+        _validation(panels[0], [getattr(stage, unit) for stage in log], log, reported, teacher)
+    rounds = getattr(curve, unit)
+    if earns:
+        known = np.isfinite(curve.earned)
+        # Episodes start together, so a round's reward swings with their phase.
+        earned = curve.earned[known]
+        smooth = uniform_filter1d(earned, max(len(earned) // 8, 3))
+        panels[-2].plot(rounds[known], earned, color="C0", linewidth=1, alpha=0.3)
+        panels[-2].plot(rounds[known], smooth, color="C0")
+        panels[-2].set(ylabel=f"{curve.measure} while training")
+    panels[-1].plot(rounds, curve.loss, linewidth=1)
+    panels[-1].set(ylabel="training loss", yscale="log" if (curve.loss > 0).all() else "linear")
+    for axes in panels:
+        axes.set(xlabel=unit)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return _finished(figure, title, path)
+
+
+def _validation(
+    axes: Any, steps: Sequence[int], log: Sequence[Any], reported: Any, teacher: Any
+) -> None:
+    played = log[-1].validation_episodes > 0
     validated = [stage.validation_return if played else stage.validation_error for stage in log]
-    returns.plot(steps, validated, "o-", color="C0", label="validation")
+    axes.plot(steps, validated, "o-", color="C0", label="validation")
     if played:
         chosen = [step for step, stage in zip(steps, log, strict=True) if stage.is_best][-1]
-        returns.plot([chosen] * 2, reported.interval, "_-", color="C3", label="reported")
+        axes.plot([chosen] * 2, reported.interval, "_-", color="C3", label="reported")
     if played and teacher is not None and len(teacher.returns):
-        returns.axhline(teacher.mean, color="C2", label="teacher")
-        returns.axhspan(*teacher.interval, color="C2", alpha=0.15)
-    returns.set(ylabel="mean return" if played else "action error")
-    returns.legend()
-    losses.plot(steps, [stage.loss for stage in log], "o-")
-    losses.set(ylabel="training loss")
-    if all(stage.loss > 0 for stage in log):
-        losses.set_yscale("log")
-    for axes in (returns, losses):
-        axes.set(xlabel=unit, xscale="log" if steps[0] else "linear")
-    return _finished(figure, title, path)
+        axes.axhline(teacher.mean, color="C2", label="teacher")
+        axes.axhspan(*teacher.interval, color="C2", alpha=0.15)
+    axes.set(ylabel="mean return" if played else "action error")
+    axes.legend()
+
+
+def stress_curves(result: Any, path: PathLike | None) -> Figure:
+    """A band is the 95% interval of a mean."""
+    kinds = [kind for kind in KINDS if any(row.kind == kind.name for row in result)]
+    columns = min(len(kinds), 4)
+    lines = -(-len(kinds) // columns)
+    figure = Figure(figsize=(1.2 + 2.5 * columns, 0.6 + 2.4 * lines), layout="constrained")
+    panels = figure.subplots(lines, columns, squeeze=False, sharey=True)
+    for kind, axes in itertools.zip_longest(kinds, panels.flat):
+        if kind is None:
+            axes.remove()
+            continue
+        rows = {row.strength: row for row in result if row.kind == kind.name}
+        rows = dict(sorted((rows | {kind.shown(0): result[0]}).items()))
+        for player, color in (("teacher", "C2"), ("student", "C0")):
+            own = [getattr(row, player) for row in rows.values()]
+            axes.plot(list(rows), [x.mean for x in own], "o-", color=color, label=player)
+            bounds = zip(*(x.interval for x in own), strict=True)
+            axes.fill_between(list(rows), *bounds, color=color, alpha=0.15)
+        axes.set(xlabel=f"{kind.name}, {kind.unit}")
+    for axes in panels[:, 0]:
+        axes.set(ylabel="mean return")
+    panels[0, 0].legend()
+    return _finished(figure, result.env, path)
+
+
+def action_errors(errors: np.ndarray, unit: str) -> Figure:
+    figure = Figure(figsize=(min(3.5 + 0.3 * len(errors), 11), 3), layout="constrained")
+    axes = figure.subplots()
+    axes.bar(range(len(errors)), errors)
+    axes.set(xlabel="action", ylabel=unit, xlim=(-1, len(errors)))
+    axes.set_xticks(range(0, len(errors), -(-len(errors) // 24)))
+    return figure
 
 
 def size_curve(result: Any, path: PathLike | None) -> Figure:

@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from pdjax.envs.disturbances.kinds import Disturbances
+from pdjax.errors import InputError
 from pdjax.evaluation.share_kept import Share
-from pdjax.evaluation.statistics import Interval, mean_interval
+from pdjax.evaluation.statistics import NO_INTERVAL, Interval, mean_interval
 from pdjax.formats.files import PathLike
 from pdjax.formats.native.writing import file_bytes
 from pdjax.policy.policy import Policy
@@ -41,6 +43,10 @@ def share_text(kept: float, interval: Interval) -> str:
 def _number(value: float, digits: int) -> str:
     """A plant that runs away can cost a number of thirty digits."""
     return f"{value:,.{digits}f}" if abs(value) < 1e9 else f"{value:.3g}"
+
+
+def number_text(value: float) -> str:
+    return _number(value, 1 if abs(value) >= 10 else 3)
 
 
 def time_line(compile_seconds: float, run_seconds: float) -> str:
@@ -152,6 +158,10 @@ class Comparison(Report):
     # reward, on the student's own states.
     action_error: float
     error_text: str
+    # The share of what the teacher earns under the same `disturbances`, each alone at its limit.
+    kept_disturbed: float
+    kept_disturbed_interval: Interval
+    disturbances: Disturbances | None
 
     @staticmethod
     def of(
@@ -174,6 +184,9 @@ class Comparison(Report):
             floor=share.floor,
             action_error=math.nan,
             error_text="",
+            kept_disturbed=math.nan,
+            kept_disturbed_interval=NO_INTERVAL,
+            disturbances=None,
             **times,
         )
 
@@ -187,14 +200,19 @@ class Comparison(Report):
         return dataclasses.replace(self, action_error=error, error_text=f"{size} on {where}")
 
     def _figures(self) -> dict[str, Any]:
-        return {name: x for name, x in super()._figures().items() if name != "error_text"}
+        figures = {name: x for name, x in super()._figures().items() if name != "error_text"}
+        return figures | {"disturbances": self.disturbances and self.disturbances.to_dict()}
 
     def _lines(self) -> list[str]:
         errors = [f"error    {self.error_text}"] if self.error_text else []
         if not len(self.student.returns):
             size = f"student  {self.student.num_params:,} parameters"
             return ["return   not measured", size, *errors]
-        return [*self.return_lines("teacher", "student"), *errors]
+        lines = self.return_lines("teacher", "student")
+        if self.disturbances is not None and not self.lacks_reward:
+            kept = share_text(self.kept_disturbed, self.kept_disturbed_interval)
+            lines += [f"         {kept} when disturbed", f"disturb  {self.disturbances}"]
+        return [*lines, *errors]
 
     def return_lines(self, teacher: str, student: str) -> list[str]:
         """With those labels."""
@@ -226,10 +244,14 @@ class Stage(NamedTuple):
     validation_seconds: float  # For this stage alone, with any compiling that it took.
     compile_seconds: float  # Up to the end of this stage's training.
     seconds: float
+    validation_kept_disturbed: float = math.nan
 
     def __str__(self) -> str:
-        share = _number(100 * self.validation_kept, 1)
-        kept = "" if math.isnan(self.validation_kept) else f" ({share}% kept)"
+        shares = {"kept": self.validation_kept, "disturbed": self.validation_kept_disturbed}
+        known = [
+            f"{_number(100 * x, 1)}% {name}" for name, x in shares.items() if not math.isnan(x)
+        ]
+        kept = f" ({', '.join(known)})" if known else ""
         loss = "-" if math.isnan(self.loss) else f"{self.loss:.3g}"
         found = f"return {_number(self.validation_return, 1)}{kept}"
         if not self.validation_episodes:
@@ -238,6 +260,16 @@ class Stage(NamedTuple):
             f"{self.samples:>9,} samples  {self.num_params:,} parameters  loss {loss:<9} "
             f"validation {found}  {self.seconds:.1f} s"
         )
+
+
+class Curve(NamedTuple):
+    """An entry for every round of training."""
+
+    samples: np.ndarray
+    updates: np.ndarray
+    loss: np.ndarray
+    earned: np.ndarray  # While collecting, with any exploration or disturbance; or NaN.
+    measure: str  # What that is: "return", or "reward per step".
 
 
 class Diagnosis(NamedTuple):
@@ -300,19 +332,21 @@ class Training(Report):
     stop_reason: str
     training_engine: str
     plan: Plan
+    curve: Curve
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The learning curve, also written to `path` if there is one."""
         from pdjax.reports.plots import learning_curve
 
-        return learning_curve(self.env, self.log, *self._measured(), path)
+        return learning_curve(self.env, self.log, self.curve, *self._measured(), path)
 
     def _measured(self) -> tuple[Evaluation, Evaluation | None]:
         """The policy's reported returns, and any teacher's."""
         raise NotImplementedError
 
     def _figures(self) -> dict[str, Any]:
-        figures = {k: v for k, v in vars(self).items() if k not in ("policy", "state")}
+        left_out = "policy", "state", "curve", "_reporter"
+        figures = {name: x for name, x in vars(self).items() if name not in left_out}
         return figures | {
             "log": [stage._asdict() for stage in self.log],
             "plan": self.plan._asdict(),
@@ -332,6 +366,34 @@ class DistillResult(Comparison, Training):
     loss: str
     pruning: Pruning | None
     diagnosis: Diagnosis | None
+    _reporter: Callable[..., None] | None  # It holds the teachers and the task.
+
+    def report(
+        self,
+        path: PathLike,
+        *,
+        episodes: int = 20,
+        video: bool = True,
+        command: str | None = None,
+        progress: bool = True,
+    ) -> None:
+        """Write one HTML page that needs no other file. This runs a stress test first.
+
+        Args:
+            path: It ends in .html.
+            episodes: For each policy in each row of the stress table.
+            video: Whether to film the episode in which the student was furthest behind.
+            command: What the page says repeats the run. By default, the call that was made.
+            progress: Whether to show progress on standard error.
+        """
+        if self._reporter is None:
+            raise InputError(
+                "A copied result lacks its teacher and task. Report from the original."
+            )
+        self._reporter(self, path, episodes, video, command, progress)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_reporter": None}  # A simulator cannot be pickled.
 
     def _figures(self) -> dict[str, Any]:
         parts = {"pruning": self.pruning, "diagnosis": self.diagnosis}

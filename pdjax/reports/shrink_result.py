@@ -1,6 +1,7 @@
 """What `shrink` returns."""
 
 import dataclasses
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from pdjax.evaluation.statistics import Interval
@@ -24,6 +25,7 @@ class Trial(NamedTuple):
     interval: Interval
     episodes: int
     passed: bool
+    kept_disturbed: float = math.nan  # Measured once it keeps enough in plain episodes.
 
     @property
     def shape(self) -> str:
@@ -31,9 +33,12 @@ class Trial(NamedTuple):
 
     def __str__(self) -> str:
         kept = share_text(self.kept, self.interval)
+        disturbed = (
+            "" if math.isnan(self.kept_disturbed) else f", {self.kept_disturbed:.1%} disturbed"
+        )
         return (
             f"{self.num_params:>7,} parameters  {self.shape:<11} kept {kept} in {self.episodes} "
-            f"episodes: {'passed' if self.passed else 'missed'}  {self.seconds:.1f} s"
+            f"episodes{disturbed}: {'passed' if self.passed else 'missed'}  {self.seconds:.1f} s"
         )
 
 

@@ -145,6 +145,7 @@ def _figures(run: DistillResult | TrainResult | FailedRun) -> dict[str, Any]:
         "kept": getattr(run, "kept", math.nan),
         "kept_low": low,
         "kept_high": high,
+        "kept_disturbed": getattr(run, "kept_disturbed", math.nan),
         "return": played.mean,
         "action_error": getattr(run, "action_error", math.nan),
         "num_params": getattr(played, "num_params", 0),

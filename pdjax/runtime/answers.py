@@ -12,6 +12,7 @@ from jax import Array
 from pdjax.core.config import Settings
 from pdjax.core.python.policy import python_policies
 from pdjax.envs.base import Env, EnvState
+from pdjax.envs.disturbed import DisturbedEnv
 from pdjax.envs.host.identity import STEPS
 from pdjax.errors import InputError, TeacherError
 from pdjax.policy.heads import Prediction
@@ -32,6 +33,7 @@ def answers_of(job: Job) -> dict[str, list[float]]:
     answers = {"teacher": [_prediction(x).location for x in teachers], **dict(_students(job))}
     answers["teacher"] += map(_repeatable_answers, python_policies(job.identity))
     for index, env in enumerate(parts_of(job.identity, Env)):
+        env = env.env if isinstance(env, DisturbedEnv) else env
         found: dict[str, Any] = env.probe()
         if env.pure and env.cache_key is None:
             # Physics rounds too differently on another kind of device.

@@ -18,7 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pdjax.core.rollout import EPISODE_TYPES, Episodes
+from pdjax.core.rollout import Episodes
 from pdjax.core.store import Store
 from pdjax.envs.base import Env
 from pdjax.envs.team_env import TeamEnv
@@ -238,16 +238,16 @@ class _Wave:
             alike[piece.game.player, program_of(request)][run] = piece
         for pieces in alike.values():
             env = requests[next(iter(pieces))].env
-            returns, *rest, clipped = (np.zeros(env.episode_batch, x) for x in EPISODE_TYPES)
+            returns, lengths, faulty, *_ = Episodes.unplayed(env.episode_batch)
             agents = dict.fromkeys(env.agents, returns) if isinstance(env, TeamEnv) else returns
-            like = Episodes._make([agents, *rest, None])  # It counted no clipped actions.
+            like = Episodes(agents, lengths, faulty, None, None, None)
             for run, block in self._rows(journal.take(), like, self._in_packs([*pieces])).items():
                 if isinstance(env, TeamEnv):
                     by_agent = np.stack([block.returns[name] for name in env.agents], -1)
                     block = block._replace(returns=by_agent)
                 if np.count_nonzero(block.lengths) != len(pieces[run].numbers):
                     raise _astray()
-                self._blocks[run][pieces[run]] = block._replace(clipped=clipped)
+                self._blocks[run][pieces[run]] = Episodes.of(*block[:3])
         for run, request in requests.items():
             if len(blocks := self._blocks[run]) == len(pieces_of(request)):
                 steps = sum(int(block.lengths.max()) for block in blocks.values())
@@ -311,7 +311,8 @@ def _with_copies(env: Env) -> Env:
 
 
 def _metrics(job: Job, state: JobState) -> Any:
+    """It had their sums, and no reward among them."""
     learning = Learning.of(job, state.selection)
-    return run_chunk.eval_shape(learning, state_shapes(learning.recipe), np.int32(0), np.int32(0))[
-        1
-    ]
+    shapes, none = state_shapes(learning.recipe), np.int32(0)
+    _, metrics = run_chunk.eval_shape(learning, shapes, none, none)
+    return {k: jax.ShapeDtypeStruct((), x.dtype) for k, x in metrics.items() if k != "reward"}

@@ -51,6 +51,8 @@ class Compiler:
 
     def prepare(self, function: Any, *args: Any) -> None:
         """Start compiling on another core, for the next call of `function`."""
+        if function in self._compiling:
+            return
         pool = ThreadPoolExecutor(1)
         with self.building():
             lowered = function.lower(*args)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Concatenate, cast
 
 import numpy as np
@@ -22,8 +22,8 @@ from pdjax.runtime.runs import SingleRun
 from pdjax.runtime.state import JobState
 
 _LISTS_OF_NAMES = ("baselines", "students")
-# Files may move.
-_FREE_TO_CHANGE = ("callback", "check_teacher", "dataset", "init", "progress", "worker")
+# Files may move, and disturbances are compared once it is known what they mean.
+_FREE_TO_CHANGE = ("callback", "check_teacher", "dataset", "disturb", "init", "progress", "worker")
 _PLAIN = int | float | str | np.generic | None
 _SHARED_ARGUMENTS = """
     Every long job also takes:
@@ -43,6 +43,8 @@ class Runtime:
     best: Any = None  # The policy to keep if the job is interrupted.
     # For each config that the job has made, the settings that the user left to pdjax.
     defaults: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    # Of disturbances, which the runs of a sweep share.
+    calibrations: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
 
     def single_run(self) -> SingleRun:
         return SingleRun(self.compiler, self.mesh)
@@ -51,9 +53,10 @@ class Runtime:
         """For work that is neither logged nor saved, on the same clock."""
         return Runtime(self.compiler, self.mesh)
 
-    def saved_defaults(self) -> Mapping[str, Any]:
-        """Those that the checkpoint has for the next config."""
-        return self.checkpoints.defaults(len(self.defaults)) if self.checkpoints else {}
+    def saved_defaults(self, config: int | None = None) -> Mapping[str, Any]:
+        """Those that the checkpoint has for that config; by default, for the next."""
+        number = len(self.defaults) if config is None else config
+        return self.checkpoints.defaults(number) if self.checkpoints else {}
 
     def restore(self, jobs: Sequence[Job], swept: bool) -> dict[int, JobState]:
         with self.compiler.building():

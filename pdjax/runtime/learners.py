@@ -43,14 +43,15 @@ def initial_state(learning: Learning) -> Any:
 
 @functools.partial(jax.jit, donate_argnames="state")
 def run_chunk(learning: Learning, state: Any, first: Array, last: Array) -> tuple[Any, Metrics]:
-    """Rounds `first` to `last - 1`, and their summed metrics."""
+    """Rounds `first` to `last - 1`. Each metric has `CHUNK_ROUNDS` places, which they fill."""
     step, key = jax.jit(learning.recipe().step), key_of(learning.step_key)
 
     def one_step(index: Array, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
         state, metrics = step(jax.random.fold_in(key, index), carry[0])
-        return state, jax.tree.map(jnp.add, carry[1], metrics)
+        return state, jax.tree.map(lambda x, y: x.at[index - first].set(y), carry[1], metrics)
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, key, state)[1])
+    shapes = jax.eval_shape(step, key, state)[1]
+    zeros = jax.tree.map(lambda x: jnp.zeros(CHUNK_ROUNDS, x.dtype), shapes)
     done: tuple[Any, Metrics] = replicated(jax.lax.fori_loop(first, last, one_step, (state, zeros)))
     return done
 
@@ -58,6 +59,12 @@ def run_chunk(learning: Learning, state: Any, first: Array, last: Array) -> tupl
 def state_shapes(recipe: Recipe) -> Any:
     key = np.zeros(2, np.uint32)
     return initial_state.eval_shape(Learning(recipe, key, key))
+
+
+def blank_policy(recipe: Recipe) -> Any:
+    """With the shapes of those that it trains."""
+    shapes = state_shapes(recipe).policy
+    return jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
 
 def copied(tree: Any) -> Any:

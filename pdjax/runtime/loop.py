@@ -115,9 +115,10 @@ class Loop:
             return requests
         learners = {run: (self._learning(run), self._states[run].learner) for run in requests}
         with self._savable_if_stopped(runs, requests):
-            for run, (learner, sums) in runs.advance(learners, first, last).items():
-                steps = requests[run].steps_per_round
-                self._states[run] = self._states[run].trained(learner, last - first, sums, steps)
+            for run, (learner, metrics) in runs.advance(learners, first, last).items():
+                sums = {name: x.cumsum(dtype=x.dtype)[-1].item() for name, x in metrics.items()}
+                state, steps = self._states[run].with_rounds(metrics), requests[run].steps_per_round
+                self._states[run] = state.trained(learner, last - first, sums, steps)
         self._note_unvalidated(runs, run)
         request, began = requests[run], trainings[run].first_round
         self._show(f"{request.label}: training", last - began, request.until - began)

@@ -10,6 +10,7 @@ import numpy as np
 
 from pdjax.core.rollout import Episodes
 from pdjax.core.seeds import Stream, key_data
+from pdjax.envs.disturbed import DisturbedEnv
 from pdjax.evaluation.episodes import (
     SHADOWED,
     Block,
@@ -111,7 +112,12 @@ def _calls(request: Evaluate, seed: int) -> Iterator[_Call]:
 
     def block(piece: Piece) -> Block:
         bounds = np.int32(piece.numbers.start), np.int32(piece.numbers.stop)
-        return Block(key_data(seed, piece.game.stream), *bounds)
+        plain = Block(key_data(seed, piece.game.stream), *bounds)
+        if not isinstance(request.env, DisturbedEnv):
+            return plain
+        numbers = bounds[0] + np.arange(request.env.episode_batch, dtype=np.int32)
+        own = piece.game.conditions
+        return plain._replace(starts=own.start_numbers(numbers), conditions=own.given(numbers))
 
     pieces = []
     for piece in pieces_of(request):
@@ -134,8 +140,8 @@ def _calls(request: Evaluate, seed: int) -> Iterator[_Call]:
             for player, slot in itertools.product(*map(range, shape))
             if first + slot < len(waiting[player])
         }
-        blocks = Block(np.zeros((*shape, 2), np.uint32), *np.zeros((2, *shape), np.int32))
+        blocks = jax.tree.map(lambda x: np.zeros((*shape, *x.shape), x.dtype), block(pieces[0]))
         for place, piece in places.items():
-            for column, value in zip(blocks, block(piece), strict=True):
+            for column, value in zip(*map(jax.tree.leaves, (blocks, block(piece))), strict=True):
                 column[place] = value
         yield _Call(play_together, (*fixed, blocks), (), places)

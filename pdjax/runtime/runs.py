@@ -13,9 +13,10 @@ from pdjax.envs.base import Env
 from pdjax.errors import InputError, option
 from pdjax.runtime.compiler import Compiler
 from pdjax.runtime.devices import on_host
+from pdjax.runtime.job import Recipe
 from pdjax.runtime.learners import Learning, copied, host_parts, initial_state, run_chunk
 
-Sums = dict[str, float]
+ByRound = dict[str, np.ndarray]  # Metrics.
 
 
 class Runs(Protocol):
@@ -25,7 +26,7 @@ class Runs(Protocol):
 
     def advance(
         self, runs: Mapping[int, tuple[Learning, Any]], first: int, last: int
-    ) -> dict[int, tuple[Any, Sums]]:
+    ) -> dict[int, tuple[Any, ByRound]]:
         """The learners are consumed."""
 
     def read(self, learners: Mapping[int, Any], part: Callable[[Any], Any]) -> dict[int, Any]:
@@ -51,19 +52,18 @@ class SingleRun:
         ((run, learning),) = learnings.items()
         self._check_shardable(learning)
         if not optimised:
-            shapes = self._compiler.shapes(initial_state, learning, mesh=self._mesh)
-            self.expect(run_chunk, learning, shapes, np.int32(0), np.int32(0))
+            self.expect_training(learning.recipe)
         options: dict[str, Any] = {"mesh": self._mesh, "runs_once": not optimised}
         return {run: self._compiler.call(initial_state, learning, **options)}
 
     def advance(
         self, runs: Mapping[int, tuple[Learning, Any]], first: int, last: int
-    ) -> dict[int, tuple[Any, Sums]]:
+    ) -> dict[int, tuple[Any, ByRound]]:
         ((run, (learning, learner)),) = runs.items()
         self._check_shardable(learning)
         rounds = np.int32(first), np.int32(last)
-        learner, sums = self._compiler.call(run_chunk, learning, learner, *rounds, mesh=self._mesh)
-        return {run: (learner, {name: x.item() for name, x in jax.device_get(sums).items()})}
+        learner, found = self._compiler.call(run_chunk, learning, learner, *rounds, mesh=self._mesh)
+        return {run: (learner, {k: x[: last - first] for k, x in jax.device_get(found).items()})}
 
     def read(self, learners: Mapping[int, Any], part: Callable[[Any], Any]) -> dict[int, Any]:
         return {run: copied(part(learner)) for run, learner in learners.items()}
@@ -81,6 +81,11 @@ class SingleRun:
     def expect(self, function: Any, *args: Any) -> None:
         if self._mesh is None:  # Shapes do not say how that call's arrays will be placed.
             self._compiler.prepare(function, *args)
+
+    def expect_training(self, recipe: Recipe) -> None:
+        learning = Learning(recipe, *np.zeros((2, 2), np.uint32))
+        shapes = self._compiler.shapes(initial_state, learning, mesh=self._mesh)
+        self.expect(run_chunk, learning, shapes, np.int32(0), np.int32(0))
 
     def _check_shardable(self, arguments: Any) -> None:
         for part in host_parts(arguments) if self._mesh is not None else ():

@@ -72,6 +72,17 @@ class JobState(NamedTuple):
     log: tuple[Any, ...] = ()
     report: Played = _NONE_YET  # Episodes that nothing is chosen by.
     sequential_steps: int = 0  # Environment steps that had to wait for one another.
+    # For each chunk, a row for each round: its number, its loss and what was earned in it.
+    rounds: tuple[np.ndarray, ...] = ()
+
+    def with_rounds(self, metrics: Mapping[str, np.ndarray]) -> Self:
+        """Before `trained`. A learner earns its episodes' mean return, and a student a reward."""
+        losses = metrics["loss"]
+        earned = metrics.get("reward", np.full(len(losses), np.nan))
+        if "returns" in metrics and "episodes" in metrics:
+            earned = metrics["returns"] / np.where(metrics["episodes"], metrics["episodes"], np.nan)
+        numbers = self.selection.training.rounds + 1 + np.arange(len(losses))
+        return self._replace(rounds=(*self.rounds, np.column_stack([numbers, losses, earned])))
 
     def begun(self, learner: Any, clock: Clock) -> Self:
         """At the start of a stage."""

@@ -27,6 +27,7 @@ def to_tree(states: Mapping[int, JobState]) -> tuple[list[dict[str, Any]], dict[
     for run, state in states.items():
         selection = state.selection
         parts = {"learner": state.learner, "candidates": selection.candidates}
+        parts["rounds"] = np.concatenate(state.rounds) if state.rounds else None
         arrays = _by_name(parts | {"validation": selection.validation, "report": state.report})
         layout = {}
         for name, array in arrays.items():
@@ -108,9 +109,8 @@ def _state(described: Mapping[str, Any], arrays: Arrays, job: Job) -> JobState:
 
     def episodes(part: str) -> dict[str, Episodes]:
         def played(prefix: str) -> Episodes:
-            returns, lengths, faulty = (arrays[f"{prefix}.{x}"] for x in Episodes._fields[:3])
-            clipped = arrays.get(f"{prefix}.clipped", np.zeros_like(lengths))  # It is optional.
-            return Episodes(returns, lengths, faulty, clipped)
+            names = {x: f"{prefix}.{x}" for x in Episodes._fields}  # The later ones are optional.
+            return Episodes.of(**{x: arrays[name] for x, name in names.items() if name in arrays})
 
         return {key: played(f"{part}.{_escaped(key)}") for key in described[part]}
 
@@ -132,7 +132,9 @@ def _state(described: Mapping[str, Any], arrays: Arrays, job: Job) -> JobState:
     if described["has_learner"]:
         learner = restored(state_shapes(job.recipe(selection, selection.training.phase)), "learner")
     log = tuple(job.entry_type(**dict(hashable(entry))) for entry in described["log"])
-    return JobState(learner, selection, log, episodes("report"), described["sequential_steps"])
+    rounds = (arrays["rounds"],) if "rounds" in arrays else ()
+    steps = described["sequential_steps"]
+    return JobState(learner, selection, log, episodes("report"), steps, rounds)
 
 
 def _by_name(tree: Any) -> dict[str, np.ndarray]:

@@ -16,7 +16,7 @@ from pdjax.core.sharding import AXIS
 from pdjax.runtime.compiler import Compiler
 from pdjax.runtime.devices import on_host
 from pdjax.runtime.learners import Learning, initial_state, run_chunk
-from pdjax.runtime.runs import Sums
+from pdjax.runtime.runs import ByRound
 
 Flags = tuple[bool, ...]  # For each leaf of a tree: whether it has an axis of runs.
 
@@ -136,14 +136,17 @@ class VmappedRuns:
 
     def advance(
         self, runs: Mapping[int, tuple[Learning, Any]], first: int, last: int
-    ) -> dict[int, tuple[Any, Sums]]:
+    ) -> dict[int, tuple[Any, ByRound]]:
         rows = self._packed(runs)
         packs = list(dict.fromkeys(row.pack for row in rows.values()))
         calls = [(pack.learnings, pack.states, np.int32(first), np.int32(last)) for pack in packs]
         states, metrics = zip(*self._compiler.call_each(advance_pack, calls), strict=True)
         later = {
-            pack: (_Pack(pack.learnings, state), {name: x.tolist() for name, x in sums.items()})
-            for pack, state, sums in zip(packs, states, on_host(metrics), strict=True)
+            pack: (
+                _Pack(pack.learnings, state),
+                {k: x[:, : last - first] for k, x in found.items()},
+            )
+            for pack, state, found in zip(packs, states, on_host(metrics), strict=True)
         }
         return {
             run: (_Row(later[pack][0], place), {k: x[place] for k, x in later[pack][1].items()})

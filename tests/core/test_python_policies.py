@@ -18,7 +18,7 @@ from support.probes import Corridor, Noise
 
 GAIN = np.float32([[1, 0], [0, -2], [1, 1]])
 ENV = Noise(reward=lambda obs, action: -jnp.abs(action - obs @ GAIN).sum())
-SHORT = QUICK | {"progress": False, "diagnose": False}
+SHORT = QUICK | {"progress": False, "diagnose": False, "disturb": False}
 OBS = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
 
 

@@ -54,9 +54,7 @@ def report(dataset, env, lasts):
     played = {}
     for name, length in (("student", lasts), (RANDOM, 10)):
         lengths = np.full(100, length)
-        played[evaluator.key(name)] = Episodes(
-            lengths.astype("f4"), lengths, lengths < 0, 0 * lengths
-        )
+        played[evaluator.key(name)] = Episodes.of(lengths.astype("f4"), lengths, lengths < 0)
     times = {"compile_seconds": 0.0, "run_seconds": 0.0}
     run = Measured(evaluator, "student", student, played)
     return against_dataset(run, student, sources.dataset, times)

@@ -12,7 +12,7 @@ from pdjax.policy.spaces import Box
 from support.common import QUICK
 from support.probes import Noise
 
-OPTIONS = QUICK | {"progress": False, "diagnose": False}
+OPTIONS = QUICK | {"progress": False, "diagnose": False, "disturb": False}
 
 
 class Plant(Noise):

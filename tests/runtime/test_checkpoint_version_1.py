@@ -39,7 +39,7 @@ def folder(tmp_path):
 def test_it_resumes_and_is_then_saved_as_version_2(folder, chunks):
     resumed = distill(checkpoint=folder)
     assert chunks.count == 1  # Of three.
-    np.testing.assert_allclose(weights_of(resumed), weights_of(distill()), atol=1e-5)
+    np.testing.assert_allclose(weights_of(resumed), weights_of(distill(disturb=False)), atol=1e-5)
     assert CheckpointFolder(folder).read().description["version"] == 2
     assert_same(distill(checkpoint=folder).state, resumed.state)
 
@@ -49,7 +49,9 @@ def test_it_goes_on_with_a_higher_max_samples_and_refuses_another_job(folder):
         distill(checkpoint=folder, hidden=(5,))
     longer = distill(checkpoint=folder, max_samples=896)
     assert [stage.samples for stage in longer.log] == [128, 384, 896]
-    np.testing.assert_allclose(weights_of(longer), weights_of(distill(max_samples=896)), atol=1e-5)
+    np.testing.assert_allclose(
+        weights_of(longer), weights_of(distill(max_samples=896, disturb=False)), atol=1e-5
+    )
 
 
 def test_settings_that_were_numpys_scalars_read_as_pythons(folder):

@@ -33,7 +33,7 @@ class MadeUp:
                 returns = np.append(before, self._players[player_of(game.key)](game.numbers))
                 early = self._can_fail is True or player_of(game.key) in (self._can_fail or ())
                 lengths = np.full(len(returns), 1000 - early)
-                self._played[game.key] = Episodes(returns, lengths, lengths < 0, 0 * lengths)
+                self._played[game.key] = Episodes.of(returns, lengths, lengths < 0)
 
     def verdict(self, stopper, player, **stage):
         """The stopper remembers its earlier verdicts."""

@@ -15,13 +15,14 @@ from pdjax.envs.adapters import gymnasium_spaces, gymnasium_stock, gymnasium_tas
 from pdjax.envs.base import FALLBACK_EPISODE_STEPS, Env, EnvState, Outcome
 from pdjax.envs.callbacks import Guard, call_host
 from pdjax.envs.host.copy_pool import CopyPool, Factory
-from pdjax.envs.host.pool import Pool, Results
+from pdjax.envs.host.pool import Controls, Pool, Results
 from pdjax.envs.host.simulator import GymEnv
 from pdjax.errors import InputError, for_interface
 from pdjax.policy.spaces import Observation
 
 _HANDLE = jax.ShapeDtypeStruct((), np.int32)
 _OF_THE_POOL = ["engine", "width", "episode_batch", "skips_inactive", "steps_are_slow"]
+_OF_THE_POOL += ["physical_kinds"]
 # All that its compiled code depends on, or that is read while tracing it.
 _STATIC = ["name", "task", "observation_space", "action_space", "max_episode_steps", "time_feature"]
 _STATIC += ["reward_delay", "_rows", "_action_dtype", "_refusal", *_OF_THE_POOL]
@@ -129,19 +130,22 @@ class HostEnv(Env):
         return handle, obs
 
     def _advance(self, state: EnvState, action: Array, active: Array) -> Outcome:
-        def step(pool: Pool[Any], results: Any, handle: Any, action: Any, active: Any) -> None:
+        def step(
+            pool: Pool[Any], results: Any, handle: Any, active: Any, action: Any, *changes: Any
+        ) -> None:
             same_handle, obs, signals = results
-            same_handle[...] = handle
-            out = Results(obs, *signals[:4])
-            pool.step(int(handle), active.nonzero()[0], action.astype(dtype), out)
-            signals[4] = 1
+            same_handle[...], signals[4] = handle, np.nan
+            controls = Controls(action.astype(dtype), *changes)
+            pool.step(int(handle), active.nonzero()[0], controls, Results(obs, *signals[:5]))
+            signals[5] = 1
 
         dtype, count = self._action_dtype, len(action)
-        shapes = _HANDLE, self._shapes(count), jax.ShapeDtypeStruct((5, count), np.float32)
-        handle, obs, signals = self._call(step, shapes, state.inner, action, active)
-        terminated, truncated, resetting, was_stepped = signals[1:] > 0
-        # Every loop should end soon after an exception.
-        return Outcome(handle, obs, signals[0], terminated, truncated | ~was_stepped, resetting)
+        shapes = _HANDLE, self._shapes(count), jax.ShapeDtypeStruct((6, count), np.float32)
+        controls = jax.tree.leaves((action, state.changes))
+        handle, obs, signals = self._call(step, shapes, state.inner, active, *controls)
+        terminated, truncated, resetting, _, was_stepped = signals[1:] > 0
+        truncated |= ~was_stepped  # Every loop should end soon after an exception.
+        return Outcome(handle, obs, signals[0], terminated, truncated, resetting, signals[4])
 
     def unstarted(self, keys: Array) -> EnvState:
         obs = jax.tree.map(jnp.zeros_like, self._shapes(len(keys)))

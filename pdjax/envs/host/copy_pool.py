@@ -10,7 +10,15 @@ import numpy as np
 
 from pdjax.envs.host.copies import Copies, compare_copies
 from pdjax.envs.host.identity import reproducible_numbers
-from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pictures, write_rows
+from pdjax.envs.host.pool import (
+    Batch,
+    Controls,
+    Description,
+    Pool,
+    Results,
+    require_pictures,
+    write_rows,
+)
 from pdjax.envs.host.simulator import GymEnv, Simulator, name_of, time_limit
 from pdjax.envs.host.snapshots import Snapshot
 from pdjax.envs.host.workers import Worker, start_workers, stop_all
@@ -52,6 +60,7 @@ class CopyPool(Pool[_Copies]):
         env, wrappers = self.example.env, tuple(type(x).__name__ for x in self.example.layers)
         spaces, fps = (env.observation_space, env.action_space), env.metadata.get("render_fps")
         self.description = Description(name_of(env), *spaces, time_limit(env), fps, wrappers)
+        self.physical_kinds = self.example.physical_kinds
 
     @property
     def resource(self) -> int:
@@ -126,25 +135,28 @@ class CopyPool(Pool[_Copies]):
             first, *others = batch.simulators.values()
             second = others[0] if others else self.example
             batch.common = Snapshot.of_common(first.layers, second.layers)
-        for row, started in self._each(batch, "reset", rows, seeds.tolist(), is_measured):
+        arguments = [(seed,) for seed in seeds.tolist()]
+        for row, started in self._each(batch, "reset", rows, arguments, is_measured):
             write_rows(obs, row, started)
 
-    def _step(self, batch: _Copies, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
-        for row, (obs, *signals) in self._each(batch, "step", rows, actions):
+    def _step(self, batch: _Copies, rows: np.ndarray, controls: Controls, out: Results) -> None:
+        changes = [None] * batch.count if controls.changes is None else controls.changes
+        arguments = {row: (controls.actions[row], changes[row]) for row in rows.tolist()}
+        for row, (obs, *signals) in self._each(batch, "step", rows, arguments):
             write_rows(out.obs, row, obs)
-            out.reward[row], out.terminated[row], out.truncated[row] = signals
+            out.reward[row], out.terminated[row], out.truncated[row], out.success[row] = signals
 
     def _each(
         self, batch: _Copies, method: str, rows: np.ndarray, arguments: Any, *local: Any
     ) -> list[tuple[int, Any]]:
-        """Call that method of each row's simulator, with the row's argument."""
+        """Call that method of each row's simulator, with the row's arguments."""
         wanted = set(rows.tolist())
         asked = {x: own for x, slots in batch.slots.items() if (own := slots.keys() & wanted)}
         try:
             for worker, own in asked.items():
                 worker.send(method, {batch.slots[worker][row]: arguments[row] for row in own})
             answers = [
-                (row, getattr(simulator, method)(arguments[row], *local))
+                (row, getattr(simulator, method)(*arguments[row], *local))
                 for row, simulator in batch.simulators.items()
                 if row in wanted
             ]

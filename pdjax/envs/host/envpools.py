@@ -11,7 +11,16 @@ import numpy as np
 import psutil
 
 from pdjax.envs.host.identity import numeric_settings
-from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pictures, write_rows
+from pdjax.envs.host.pool import (
+    Batch,
+    Controls,
+    Description,
+    Pool,
+    Results,
+    require_pictures,
+    write_rows,
+)
+from pdjax.envs.host.success import successes
 from pdjax.errors import InputError, require_choice, require_count, require_extra
 from pdjax.machine import core_count, memory_bytes
 
@@ -48,17 +57,18 @@ class _Envpools(Pool[Batch]):
             started, info = part.reset(ids)
             write_rows(obs, first + info["env_id"], started)
 
-    def _step(self, batch: Batch, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
+    def _step(self, batch: Batch, rows: np.ndarray, controls: Controls, out: Results) -> None:
         shares, (name, dtype) = self._shares(rows), self._action_field
         for part, first, ids in shares:
             # Left to infer the players' ids, envpool builds its whole config at each step.
-            own = actions[first + ids].astype(dtype, copy=False)
+            own = controls.actions[first + ids].astype(dtype, copy=False)
             part.send({name: own, "env_id": ids, "players.env_id": ids})
         for part, first, _ in shares:
             obs, *signals, info = part.recv()
             own = first + info["env_id"]
             write_rows(out.obs, own, obs)
             out.reward[own], out.terminated[own], out.truncated[own] = signals
+            out.success[own] = successes(info, len(own))
 
     def _draw(self, batch: Batch) -> np.ndarray:
         require_pictures(self._parts[0], self.description.name)

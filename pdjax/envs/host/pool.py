@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from pdjax.envs.callbacks import Guard
+from pdjax.envs.disturbances.kinds import Kind
 from pdjax.errors import InputError
 
 _MAX_LIVE_BATCHES = 8
@@ -36,6 +37,14 @@ class Results(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     resetting: np.ndarray  # The simulator spent this step on starting the row's next episode.
+    success: np.ndarray  # It starts as NaN.
+
+
+class Controls(NamedTuple):
+    """With a row for each of a batch's episodes."""
+
+    actions: np.ndarray
+    changes: np.ndarray | None = None  # As `EnvState` has them.
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,11 +64,12 @@ class Pool[BatchT: Batch](abc.ABC):
 
     description: Description
     engine = "gymnasium"
-    width: int | None = None  # As `Env` has these five.
+    width: int | None = None  # As `Env` has these six.
     episode_batch = 20
     skips_inactive = True
     steps_are_slow = False
     notes: tuple[str, ...] = ()
+    physical_kinds: tuple[Kind, ...] = ()
 
     def __init__(self) -> None:
         self.number = next(_numbers)
@@ -93,7 +103,7 @@ class Pool[BatchT: Batch](abc.ABC):
         """`seeds` and `obs` have all of the batch's rows."""
 
     @abc.abstractmethod
-    def _step(self, batch: BatchT, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
+    def _step(self, batch: BatchT, rows: np.ndarray, controls: Controls, out: Results) -> None:
         """Other rows may be skipped."""
 
     @abc.abstractmethod
@@ -118,8 +128,8 @@ class Pool[BatchT: Batch](abc.ABC):
         if batch.takes_turns:
             _holders[self.resource] = batch
 
-    def step(self, handle: int, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
-        self._step(self._running(handle), rows, actions, out)
+    def step(self, handle: int, rows: np.ndarray, controls: Controls, out: Results) -> None:
+        self._step(self._running(handle), rows, controls, out)
 
     def draw(self, handle: int) -> np.ndarray:
         return self._draw(self._running(handle))

@@ -1,6 +1,8 @@
 """One Gymnasium environment as pdjax steps it, fairly even if its wrappers' statistics drift."""
 
+import contextlib
 import copy
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +12,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import vector
 
+from pdjax.envs.disturbances.kinds import Kind
+from pdjax.envs.disturbances.models import ModelChanges, simulation_in
 from pdjax.envs.host.snapshots import Snapshot, frozen
+from pdjax.envs.host.success import success_in
 
 GymEnv = gym.Env[Any, Any]
 PROBE_STEPS, _TIMED_STEPS = 200, 16
@@ -74,17 +79,38 @@ class Simulator:
         self.layers = [x for x in layers_of(env) if type(x).__module__ not in _BOOKKEEPING]
         self._normalisers = Normalisers(self.layers)
         self._histories: list[_History] = []
+        self._simulation: Callable[[np.ndarray], contextlib.AbstractContextManager[None]] | None
+        self._simulation = None
         self._first_probe: tuple[list[Snapshot], list[Any]] | None = None
 
     def reset(self, seed: int, is_measured: bool = False) -> Any:
+        self._simulation = None  # It may build another model.
         for history in self._histories:
             history.begin(seed, is_measured)
         return self._normalisers.frozen(self.env.reset, seed=seed)[0]
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool]:
-        obs, reward, terminated, truncated, _ = self._normalisers.frozen(self.env.step, action)
+    def step(
+        self, action: Any, changes: np.ndarray | None = None
+    ) -> tuple[Any, float, bool, bool, float]:
+        """As Gymnasium's, with the episode's success in place of `info`."""
+        with self._changed(changes):
+            obs, reward, *ends, info = self._normalisers.frozen(self.env.step, action)
         reward = 0.0 if reward is None else np.asarray(reward).item()
-        return obs, reward, bool(terminated), bool(truncated)
+        return obs, reward, bool(ends[0]), bool(ends[1]), success_in(info)
+
+    @property
+    def physical_kinds(self) -> tuple[Kind, ...]:
+        found = simulation_in(self.env.unwrapped)
+        return ModelChanges(found[0]).kinds if found else ()
+
+    def _changed(self, changes: np.ndarray | None) -> contextlib.AbstractContextManager[None]:
+        if changes is None or not np.count_nonzero(changes):
+            return contextlib.nullcontext()
+        if self._simulation is None:
+            found = simulation_in(self.env.unwrapped)
+            assert found is not None
+            self._simulation = functools.partial(ModelChanges(found[0]).applied, *found)
+        return self._simulation(changes)
 
     def probe(self, seed: int = 0, steps: int = PROBE_STEPS) -> Iterator[ProbeStep]:
         """Random steps, and the starts between them, which the seed alone should decide."""
@@ -95,7 +121,7 @@ class Simulator:
             if done:
                 obs, reward, done = self.reset(next(seeds)), 0.0, False
             else:
-                obs, reward, terminated, truncated = self.step(actions.sample())
+                obs, reward, terminated, truncated, _ = self.step(actions.sample())
                 done = terminated or truncated
             yield ProbeStep(obs, reward, done)
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from pdjax.envs.host.success import success_in
+
 
 def is_vec_env(env: Any) -> bool:
     return hasattr(env, "env_method") and hasattr(env, "step_wait")
@@ -31,7 +33,9 @@ class FromStableBaselines(VectorEnv[Any, Any, Any]):
         truncated = done & np.array([x.get("TimeLimit.truncated", False) for x in infos], bool)
         final = [x.get("terminal_observation") for x in infos]
         is_whole = all(final[row] is not None for row in done.nonzero()[0])
-        return obs, reward, done & ~truncated, truncated, {"final_obs": final} if is_whole else {}
+        info: dict[str, Any] = {"final_obs": final} if is_whole else {}
+        info["is_success"] = list(map(success_in, infos))
+        return obs, reward, done & ~truncated, truncated, info
 
     def render(self) -> Any:
         return self._env.get_images()

@@ -17,9 +17,18 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from pdjax.envs.host.envpools import envpool_limit, is_envpool
 from pdjax.envs.host.identity import constructor_settings, numeric_settings
-from pdjax.envs.host.pool import Batch, Description, Pool, Results, require_pictures, write_rows
+from pdjax.envs.host.pool import (
+    Batch,
+    Controls,
+    Description,
+    Pool,
+    Results,
+    require_pictures,
+    write_rows,
+)
 from pdjax.envs.host.simulator import Normalisers, layers_of, name_of
 from pdjax.envs.host.stable_baselines import FromStableBaselines
+from pdjax.envs.host.success import successes
 from pdjax.errors import InputError
 from pdjax.policy.spaces import is_tensor
 
@@ -112,10 +121,10 @@ class VectorPool(Pool[_Rows]):
             own = rows[rows < batch.count]
             write_rows(batch.latest, own, _numpy(started, own))
 
-    def _step(self, batch: _Rows, rows: np.ndarray, actions: np.ndarray, out: Results) -> None:
+    def _step(self, batch: _Rows, rows: np.ndarray, controls: Controls, out: Results) -> None:
         if self._mode is AutoresetMode.DISABLED:  # Idle rows are stepped too.
             self._reset_rows(batch, self._ended.nonzero()[0])
-        sent = actions[np.arange(self.width) % batch.count]
+        sent = controls.actions[np.arange(self.width) % batch.count]
         if self._device is not None:
             sent = sys.modules["torch"].as_tensor(sent, device=self._device)
         obs, reward, *flags, info = self._normalisers.frozen(self._env.step, sent)
@@ -129,9 +138,8 @@ class VectorPool(Pool[_Rows]):
         if self._is_assumed:
             self._check_mode(reward, terminated, truncated, final is not None)
         done, own = terminated | truncated, slice(batch.count)
-        for column, values in zip(
-            out[1:], (reward, terminated, truncated, self._ended), strict=True
-        ):
+        signals = reward, terminated, truncated, self._ended, successes(info, self.width, _numpy)
+        for column, values in zip(out[1:], signals, strict=True):
             column[:] = values[own]
         write_rows(out.obs, ..., _numpy(obs, own))
         before, batch.latest = batch.latest, jax.tree.map(np.copy, out.obs)

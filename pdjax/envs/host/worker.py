@@ -41,11 +41,11 @@ class Copies:
         self._simulators = collections.defaultdict(lambda: Simulator(factory()))
         return behaviour(self._simulators[0], definitions)
 
-    def reset(self, seeds: dict[int, int]) -> list[Any]:
-        return [self._simulators[slot].reset(seed) for slot, seed in seeds.items()]
+    def reset(self, arguments: dict[int, Any]) -> list[Any]:
+        return [self._simulators[slot].reset(*each) for slot, each in arguments.items()]
 
-    def step(self, actions: dict[int, Any]) -> list[Any]:
-        return [self._simulators[slot].step(action) for slot, action in actions.items()]
+    def step(self, arguments: dict[int, Any]) -> list[Any]:
+        return [self._simulators[slot].step(*each) for slot, each in arguments.items()]
 
     def close(self) -> None:
         for simulator in self._simulators.values():

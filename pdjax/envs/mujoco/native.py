@@ -14,11 +14,13 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
+from pdjax.envs.disturbances.models import CHANGES, PUSHED, SCALED, ModelChanges
 from pdjax.envs.mujoco.data import BODY_FORCES, SUBTREE_VELOCITIES, Fields
 from pdjax.machine import core_count
 from pdjax.policy.spaces import Shape
 
 Columns = dict[str, slice]
+_CHANGES = "changes"  # Among the inputs.
 _DIVERGED = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 
 
@@ -38,11 +40,16 @@ class NativePhysics:
         self._batch: Batch | None = None
         self._views: dict[str, np.ndarray] = {}
         self._lock = threading.Lock()
+        self._changes = ModelChanges(model)
+        self._applied: np.ndarray | None = None  # To each simulation's model, once any has been.
 
     def start(self, inputs: Fields, active: Array) -> Array:
         return self._call(jnp.zeros((len(active), 0), jnp.uint32), inputs, active)
 
-    def step(self, state: Array, inputs: Fields, active: Array) -> Array:
+    def step(
+        self, state: Array, inputs: Fields, active: Array, changes: Array | None = None
+    ) -> Array:
+        inputs = inputs if changes is None else inputs | {_CHANGES: changes}
         return self._call(state[:, : self._state_width], inputs, active)
 
     def fields(self, state: Array) -> Fields:
@@ -87,7 +94,12 @@ class NativePhysics:
             batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
         given, fields = rows.view(np.float32), out.view(np.float32)
         for name, columns in inputs.items():
-            self._view(name)[:count] = given[:, columns]
+            if name != _CHANGES:
+                self._view(name)[:count] = given[:, columns]
+        if _CHANGES in inputs:
+            self._disturb(batch, active, given[:, inputs[_CHANGES]])
+        elif self._applied is not None:
+            self._disturb(batch, active, np.zeros((count, CHANGES), np.float32))
         if steps:
             batch.step(ids, self._frame_skip)
         else:
@@ -102,6 +114,18 @@ class NativePhysics:
             fields[batch.warning[:count, _DIVERGED].any((1, 2)), width:] = np.nan
             batch.warning[:] = 0
 
+    def _disturb(self, batch: Batch, rows: np.ndarray, changes: np.ndarray) -> None:
+        if np.count_nonzero(changes[:, PUSHED]):
+            self._view("qvel")[: len(changes)] += self._changes.velocity(changes)
+        if self._applied is None:
+            if not np.count_nonzero(changes[:, SCALED]):
+                return
+            self._applied = np.zeros((batch.nsim, CHANGES), np.float32)
+        for row in rows[(self._applied[rows, SCALED] != changes[rows, SCALED]).any(1)]:
+            self._applied[row] = changes[row]
+            for name, values in self._changes.fields(self._model, changes[row]).items():
+                batch.expand(name)[row] = values
+
     def _complete(
         self, batch: Batch, names: frozenset[str], rows: np.ndarray, fields: np.ndarray
     ) -> None:
@@ -114,6 +138,8 @@ class NativePhysics:
             batch.get_data(row, data)
             for call in calls:
                 call(self._model, data)
+            if self._applied is not None:  # The one result that scales with the model's masses.
+                data.subtree_angmom *= 1 + self._applied[row, SCALED][0]
             for column, values in parts:
                 column[row] = values
 
@@ -125,6 +151,7 @@ class NativePhysics:
         """One serves every size, as each holds a copy of the model and its meshes."""
         if self._batch is None or self._batch.nsim < count:
             self._batch, self._views = None, {}  # Frees the smaller one first.
+            self._applied = None
             threads = min(count, core_count())
             self._batch = Batch(self._model, count, threads, persistent=bool(self._after_step))
             for name in self._shapes:  # A field is filled in only once it is bound.

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from pdjax.envs.adapters import gymnasium_spaces
 from pdjax.envs.base import Env, EnvState, Outcome
+from pdjax.envs.disturbances.models import ModelChanges
 from pdjax.envs.masks import in_any_run, select
 from pdjax.envs.mujoco.camera import Camera
 from pdjax.envs.mujoco.data import Data, Fields, Layout
@@ -40,7 +41,9 @@ class Physics(Protocol):
 
     def start(self, inputs: Fields, active: Array) -> Any: ...
 
-    def step(self, state: Any, inputs: Fields, active: Array) -> Any: ...
+    def step(
+        self, state: Any, inputs: Fields, active: Array, changes: Array | None = None
+    ) -> Any: ...
 
     def fields(self, state: Any) -> Fields: ...
 
@@ -146,6 +149,7 @@ class MujocoTask(Env):
         self.skips_inactive = self.on_the_host = engine == "mujoco"
         self.steps_are_slow, self.episode_batch, self.step_bytes = False, Env.episode_batch, 0
         self._physics: Physics
+        self.physical_kinds = ModelChanges(self.model).kinds
         if engine == "mujoco":
             self._physics = NativePhysics(self.model, self.frame_skip, self._shapes)
             return
@@ -191,7 +195,7 @@ class MujocoTask(Env):
         before = self._physics.fields(physics) | episode
         action = action.astype(jax.eval_shape(self._functions.no_action).dtype)
         inputs = jax.vmap(self._functions.control)(before, action)
-        physics = self._physics.step(physics, inputs, active)
+        physics = self._physics.step(physics, inputs, active, state.changes)
         now = before | self._physics.fields(physics)
         now |= {"step": state.time + 1, "last_action": action}
         reward = jax.vmap(self._functions.reward)(now, before)
