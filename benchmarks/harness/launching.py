@@ -55,9 +55,10 @@ def run_pdjax(
 
 
 def reaches_mark(kept: Kept, student: pdjax.Policy) -> bool:
-    """On 100 episodes, unless the first ten already rule it out. One fall in ten does not."""
-    share, error = kept(student, 10)
-    return share + 2 * error >= MARK - 0.01 and kept(student, 100)[0] >= MARK
+    """On 100 episodes, unless the first few already rule it out. One fall in ten does not."""
+    screens = (kept(student, episodes) for episodes in (10, 30))
+    may_reach = all(share + 2 * error >= MARK - 0.01 for share, error in screens)
+    return may_reach and kept(student, 100)[0] >= MARK
 
 
 def kept_in_pdjax(teacher: pdjax.Policy, env: pdjax.Env) -> Kept:

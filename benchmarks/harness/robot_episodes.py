@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+import mujoco
 import numpy as np
 
 _FIRST_SEED = 1_000_000
@@ -30,52 +32,41 @@ class EnvpoolEpisodes:
         return totals.ravel()
 
 
-class H1Episodes:
-    """Unitree's H1, with its PD control in Python at every physics step."""
+class H1Env(gym.Env):
+    """Unitree's H1 as an ordinary Gymnasium class, with its PD control at every physics step."""
 
     _POSE = np.tile([0, 0, -0.1, 0.3, -0.2], 2)
     _KP, _KD = np.tile([150, 150, 150, 200, 40], 2), np.tile([2, 2, 2, 4, 2], 2)
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (41,), np.float32)
+    action_space = gym.spaces.Box(-np.inf, np.inf, (10,), np.float32)
 
     def __init__(self, scene: Path) -> None:
-        import mujoco
+        self.model = mujoco.MjModel.from_xml_path(str(scene))
+        self.data = mujoco.MjData(self.model)
 
-        self._model = mujoco.MjModel.from_xml_path(str(scene))
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+        super().reset(seed=seed)
+        mujoco.mj_resetData(self.model, self.data)
+        self._command = self.np_random.uniform([-0.3, -0.3, -0.5], [0.8, 0.3, 0.5])
+        return self._observe(np.zeros(10)), {}
 
-    def returns(self, act: Any, episodes: int = 100) -> np.ndarray:
-        import mujoco
+    def step(self, action: Any) -> tuple[Any, ...]:
+        data, target = self.data, self._POSE + 0.25 * action
+        for _ in range(10):
+            data.ctrl = self._KP * (target - data.qpos[7:]) - self._KD * data.qvel[6:]
+            mujoco.mj_step(self.model, data)
+        error = _in_base(data, data.qvel[:3])[:2] - self._command[:2]
+        has_fallen = bool(data.qpos[2] < 0.6 or _in_base(data, [0, 0, -1])[2] > -0.5)
+        return self._observe(action), np.exp(-4 * error @ error), has_fallen, False, {}
 
-        rng = np.random.default_rng(_FIRST_SEED)
-        commands = rng.uniform([-0.3, -0.3, -0.5], [0.8, 0.3, 0.5], (episodes, 3))
-        robots = [mujoco.MjData(self._model) for _ in commands]
-        totals, running = np.zeros(episodes), list(range(episodes))
-        obs, actions = np.zeros((episodes, 41), np.float32), np.zeros((episodes, 10))
-        if hasattr(act, "start"):  # It has memory.
-            act.start(episodes)
-        for _ in range(1000):
-            for row in running:
-                obs[row] = self._observe(robots[row], commands[row], actions[row])
-            actions = act(obs)
-            for row in list(running):
-                data, target = robots[row], self._POSE + 0.25 * actions[row]
-                for _ in range(10):
-                    data.ctrl = self._KP * (target - data.qpos[7:]) - self._KD * data.qvel[6:]
-                    mujoco.mj_step(self._model, data)
-                error = _in_base(data, data.qvel[:3])[:2] - commands[row, :2]
-                totals[row] += np.exp(-4 * error @ error)
-                if data.qpos[2] < 0.6 or _in_base(data, [0, 0, -1])[2] > -0.5:
-                    running.remove(row)
-        return totals
-
-    def _observe(self, data: Any, command: np.ndarray, action: np.ndarray) -> np.ndarray:
-        phase = 2 * np.pi * data.time / 0.8
-        base = 0.25 * data.qvel[3:6], _in_base(data, [0, 0, -1]), command * [2, 2, 0.25]
+    def _observe(self, action: np.ndarray) -> np.ndarray:
+        data, phase = self.data, 2 * np.pi * self.data.time / 0.8
+        base = 0.25 * data.qvel[3:6], _in_base(data, [0, 0, -1]), self._command * [2, 2, 0.25]
         joints = data.qpos[7:] - self._POSE, 0.05 * data.qvel[6:]
-        return np.hstack([*base, *joints, action, np.sin(phase), np.cos(phase)])
+        return np.hstack([*base, *joints, action, np.sin(phase), np.cos(phase)], dtype=np.float32)
 
 
 def _in_base(data: Any, vector: Any) -> np.ndarray:
-    import mujoco
-
     rotation = np.empty(9)
     mujoco.mju_quat2Mat(rotation, data.qpos[3:7])
     return np.asarray(vector) @ rotation.reshape(3, 3)

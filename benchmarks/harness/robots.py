@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 import pdjax
+from benchmarks.harness.disturbed_episodes import Episodes
 from benchmarks.harness.launching import ROOT
-from benchmarks.harness.robot_episodes import EnvpoolEpisodes, H1Episodes
+from benchmarks.harness.robot_episodes import EnvpoolEpisodes
 from benchmarks.harness.scoring import WithMemory
 
 ROBOTS = {
@@ -30,7 +31,7 @@ class Judge:
         self.teacher, rng = pdjax.load(self.path), np.random.default_rng(0)
         self._episodes: Any = EnvpoolEpisodes(self.task.removeprefix("envpool:"))
         if robot == "h1":
-            self._episodes = H1Episodes(self.scene)
+            self._episodes = Episodes(self.scene, {})
         self.returns = self._returns(self.teacher, 100)
         actions = self.teacher.action_space.size
         random = self._episodes.returns(lambda obs: rng.uniform(-1, 1, (len(obs), actions)), 20)
