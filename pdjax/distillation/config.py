@@ -22,9 +22,9 @@ ACTORS = ("student", "teacher", "dagger", "dart")
 VARIANTS = ("ppd", "kickstart", "n_distill", "entropy", "expected_entropy", "teacher_value")
 
 
-def _sequential_steps(episode_steps: int) -> int:
-    """What a wide run may take by default, with its validation and report."""
-    return 4 * max(episode_steps, 1000)
+def _sequential_steps(episode_steps: int, spent: int) -> int:
+    """What a wide run may still take by default, with its validation and report."""
+    return 4 * max(episode_steps, 1000) - spent
 
 
 class SupervisedConfig(Config):
@@ -89,14 +89,17 @@ class SupervisedConfig(Config):
             remaining, length = remaining - length, 2 * length
         return (*stages, remaining)
 
-    def wide_steps(self, episode_steps: int) -> range:
-        """The first stage plays a whole episode, unless two stages would then not fit."""
+    def wide_steps(self, episode_steps: int, spent: int = 0) -> range:
+        """The first stage plays a whole episode, unless two stages would then not fit.
+
+        So many steps in sequence are `spent` before training.
+        """
         rounds, least = self.first_stage_rounds, self.sequence_length if self.memory else 1
-        for_training = _sequential_steps(episode_steps) - 2 * episode_steps
+        for_training = _sequential_steps(episode_steps, spent) - 2 * episode_steps
         steps = min(-(-episode_steps // rounds), for_training // (3 * rounds), 128)
         return range(least, max(steps, least) + 1)
 
-    def wide_options(self, episode_steps: int) -> dict[str, Any]:
+    def wide_options(self, episode_steps: int, spent: int = 0) -> dict[str, Any]:
         """From two to five stages: as many as fit in sequence, each with its validation."""
 
         def rounds(stages: int) -> int:
@@ -104,7 +107,7 @@ class SupervisedConfig(Config):
 
         def fits(stages: int) -> bool:
             steps = rounds(stages) * self.steps_per_round + stages * episode_steps
-            return steps <= _sequential_steps(episode_steps)
+            return steps <= _sequential_steps(episode_steps, spent)
 
         stages = max(filter(fits, range(2, 6)), default=2)
         samples = min(rounds(stages) * self.samples_per_round, MAX_SAMPLES)

@@ -16,7 +16,7 @@ from pdjax.evaluation.conditions import Conditions
 from pdjax.evaluation.evaluator import RANDOM, TEACHER
 from pdjax.evaluation.share_kept import lead_over_floor
 
-_STEPS = 256  # Of an episode, unless the teacher shows no lead in so few.
+EPISODE_STEPS = 256  # Unless the teacher shows no lead in so few.
 _STARTS, _CHEAP_STARTS = 4, 12
 # A teacher starts to fail when it loses this share of its lead. If it can fall, that is the better
 # sign: a robot that is pushed misses its commanded speed long before it is in any danger.
@@ -61,11 +61,15 @@ def calibrated(play: Play, env: DisturbedEnv, wanted: Disturbances, wide: bool) 
     """If it is `wide`, more episodes at once cost nothing, so every strength is tried at once."""
     kinds = [kind for kind in wanted.kinds if wanted.limits(kind) is None]
     starts = _STARTS if env.on_the_host or env.steps_are_slow or wide else _CHEAP_STARTS
-    plain = Conditions((PLAIN,), starts, _STEPS)
+    plain = Conditions((PLAIN,), starts, EPISODE_STEPS)
     teacher, random = play(env, (TEACHER, RANDOM), plain)
     env = DisturbedEnv(env.env, spread=_spread(teacher, env.sensors))
-    baseline = _Baseline.of(teacher, random, min(_STEPS, env.max_episode_steps))
-    if kinds and baseline is None and teacher.lengths.max() >= _STEPS < env.max_episode_steps:
+    baseline = _Baseline.of(teacher, random, min(EPISODE_STEPS, env.max_episode_steps))
+    if (
+        kinds
+        and baseline is None
+        and teacher.lengths.max() >= EPISODE_STEPS < env.max_episode_steps
+    ):
         plain = plain._replace(steps=0)
         teacher, random = play(env, (TEACHER, RANDOM), plain)
         baseline = _Baseline.of(teacher, random, env.max_episode_steps)

@@ -152,10 +152,11 @@ def _actors(env: Env, players: Sequence[Policy | Team], sampling: Sampling) -> l
 def _keys(env: Env, block: Block) -> tuple[Array, Array, Array]:
     """The key of the block's actions, the keys of its starts, and which of them are played."""
     count = env.episode_batch
-    numbers = block.first + jnp.arange(count + 1, dtype=jnp.int32)
-    starts = numbers if block.starts is None else numbers.at[:count].set(block.starts)
-    keys = episode_keys(key_of(block.stream), starts.at[count].set(-1 - block.first))
-    return keys[count], keys[:count], numbers[:count] < block.stop
+    numbers = block.first + jnp.arange(count, dtype=jnp.int32)
+    starts = numbers if block.starts is None else block.starts
+    # Not `.at[count].set`, which XLA applies to every device's last element when it is sharded.
+    keys = episode_keys(key_of(block.stream), jnp.append(starts, -1 - block.first))
+    return keys[count], keys[:count], numbers < block.stop
 
 
 def _as_arrays(env: Env, played: Episodes) -> Episodes:

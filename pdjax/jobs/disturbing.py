@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pdjax.core.rollout import Episodes
-from pdjax.core.seeds import Stream
+from pdjax.core.seeds import Stream, require_seed
 from pdjax.envs.base import Env
 from pdjax.envs.disturbances.kinds import Disturbances
 from pdjax.envs.disturbed import DisturbedEnv, kinds_for
@@ -65,6 +65,7 @@ def with_calibration[JobT: Any](
     recipe_for: RecipeFor = job.recipe_for
     if not (envs := parts_of(recipe_for, DisturbedEnv)):
         return job
+    require_seed(job.seed)  # Before anything is compiled.
     recipe = job.recipe(job.initial_state().selection, 0)
     runs = SingleRun(runtime.compiler, None if swept else runtime.mesh)
     saved = runtime.saved_defaults(len(runtime.defaults) - 1).get(_SAVED)

@@ -24,7 +24,9 @@ from pdjax.core.config import (
 )
 from pdjax.core.store import Store, row_bytes
 from pdjax.envs.base import Env
+from pdjax.envs.disturbed import DisturbedEnv
 from pdjax.errors import InputError, option, require_count
+from pdjax.evaluation.calibration import EPISODE_STEPS
 from pdjax.jobs import supervised_defaults
 from pdjax.policy.policy import Policy
 from pdjax.runtime import devices, memory
@@ -66,7 +68,8 @@ def planned[ConfigT: Config](
     fewer_labels = supervised_defaults.for_slow_teachers(base, given, teachers)
     narrow = {**(narrow or {}), **_undeclared(base, fewer_labels)}
     common = _undeclared(base, supervised_defaults.for_teachers_inputs(base, teachers, envs))
-    planner = _Planner(base, given, saved, envs, narrow, common, on_the_host)
+    disturbed = bool(parts_of(recipe_for, DisturbedEnv))
+    planner = _Planner(base, given, saved, envs, narrow, common, on_the_host, disturbed)
     config, asked = planner.config(), given.get("num_envs")
     with runtime.compiler.building():
         recipe_for(_folded(config, envs))()  # Refuses what the algorithm cannot do.
@@ -173,6 +176,7 @@ class _Planner:
     narrow: Mapping[str, Any]
     common: Mapping[str, Any]  # Defaults for either plan.
     on_the_host: bool  # Whether a task or a teacher is.
+    disturbed: bool
 
     def config(self, most_envs: int = MAX_ENVS) -> Any:
         given = dict(self.given)
@@ -216,19 +220,19 @@ class _Planner:
             return None
         width = min(usual, most_envs)
         if "max_samples" in self.given:
-            steps = config.wide_steps(self._episode_steps)[-1]
+            steps = config.wide_steps(*self._steps)[-1]
             width = min(width, _power_of_two(config.max_samples // (_FEWEST_ROUNDS * steps)))
         return width if width >= WIDE_FROM else None
 
     def _wide(self, config: Config, width: int) -> dict[str, Any]:
         steps = config.steps_per_round
         if "steps_per_round" not in self.given:
-            suitable, limits = config.wide_steps(self._episode_steps), [MAX_ROUND_SAMPLES]
+            suitable, limits = config.wide_steps(*self._steps), [MAX_ROUND_SAMPLES]
             limits += [self.given["capacity"]] if "capacity" in self.given else []
             limits += [config.max_samples // _FEWEST_ROUNDS] if "max_samples" in self.given else []
             steps = max(min(suitable[-1], min(limits) // width), suitable[0])
         sizes: dict[str, Any] = {"plan": "wide", "num_envs": width, "steps_per_round": steps}
-        return sizes | config.replace(**sizes).wide_options(self._episode_steps)
+        return sizes | config.replace(**sizes).wide_options(*self._steps)
 
     def _store(self) -> dict[str, Any]:
         if "capacity" in self.given or "capacity" in _declared(self.base):
@@ -239,8 +243,11 @@ class _Planner:
         return {}
 
     @property
-    def _episode_steps(self) -> int:
-        return max(env.max_episode_steps for env in self.envs)
+    def _steps(self) -> tuple[int, ...]:
+        """Of an episode; and those in sequence that any calibration usually takes."""
+        episode = max(env.max_episode_steps for env in self.envs)
+        calibration = sum(2 * min(env.max_episode_steps, EPISODE_STEPS) for env in self.envs)
+        return (episode, calibration) if self.disturbed else (episode,)
 
 
 def _given(base: Settings, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def wave(obs):
     [
         ("too small", scored(wave), {"hidden": (1,)}, "hidden"),
         ("inputs", scored(wave), {"student_obs": [0, 2]}, "memory"),
-        ("drift", scored(wave, Ridge), {"actor": "teacher"}, "supervised"),
+        ("drift", scored(wave, Ridge), {"actor": "teacher", "disturb": False}, "supervised"),
         (
             "too little data",
             scored(wave, size=12),

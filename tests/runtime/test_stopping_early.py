@@ -18,11 +18,10 @@ from support.golden_jobs import ENV, TEACHER
 from support.probes import Corridor, Noise
 
 OPTIONS = QUICK | {"patience": None, "max_samples": 12_800, "updates_per_round": 10, "hidden": (4,)}
-OPTIONS |= {"disturb": False}
 
 
 def distill(**more):
-    return pdjax.distill(TEACHER, ENV, progress=False, **OPTIONS | more)
+    return pdjax.distill(TEACHER, ENV, progress=False, disturb=False, **OPTIONS | more)
 
 
 def after(monkeypatch, owner, name, calls, event):

@@ -5,7 +5,7 @@ A step's `changes` are the speed of its push along x and y, then the change of e
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import mujoco
 import numpy as np
@@ -60,11 +60,31 @@ class ModelChanges:
             for name, (index, mask) in self._entries.items()
         }
 
+
+class Simulation:
+    """The model and data that a user's own environment steps."""
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        self._model, self._data, self._changes = model, data, ModelChanges(model)
+        self.kinds = self._changes.kinds
+
+    @classmethod
+    def within(cls, env: Any) -> Self | None:
+        """If the environment holds them, itself or in one of its attributes."""
+        for holder in (env, *vars(env).values()):
+            held = getattr(holder, "__dict__", {}).values()
+            if (data := next((x for x in held if isinstance(x, mujoco.MjData)), None)) is not None:
+                return cls(
+                    next((x for x in held if isinstance(x, mujoco.MjModel)), data.model), data
+                )
+        return None
+
     @contextlib.contextmanager
-    def applied(self, model: Any, data: Any, changes: np.ndarray) -> Iterator[None]:
-        """For one step of a user's own simulation, so that no change outlives it."""
-        data.qvel += self.velocity(changes)
-        changed = self.fields(model, changes) if changes[SCALED].any() else {}
+    def changed(self, changes: np.ndarray) -> Iterator[None]:
+        """For one step, so that no change outlives it."""
+        model = self._model
+        self._data.qvel += self._changes.velocity(changes)
+        changed = self._changes.fields(model, changes) if changes[SCALED].any() else {}
         before = {name: getattr(model, name).copy() for name in changed}
         try:
             for name, values in changed.items():
@@ -92,12 +112,3 @@ def _push_directions(model: mujoco.MjModel) -> np.ndarray:
         elif model.jnt_type[joint] == _JOINT.mjJNT_SLIDE and abs(axis[2]) < 0.5:
             directions[:, dof] = axis[:2]
     return directions
-
-
-def simulation_in(env: Any) -> tuple[mujoco.MjModel, mujoco.MjData] | None:
-    """The model and data that an environment holds, itself or in one of its attributes."""
-    for holder in (env, *vars(env).values()):
-        held = getattr(holder, "__dict__", {}).values()
-        if (data := next((x for x in held if isinstance(x, mujoco.MjData)), None)) is not None:
-            return next((x for x in held if isinstance(x, mujoco.MjModel)), data.model), data
-    return None

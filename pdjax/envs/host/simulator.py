@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,6 @@ import numpy as np
 from gymnasium.wrappers import vector
 
 from pdjax.envs.disturbances.kinds import Kind
-from pdjax.envs.disturbances.models import ModelChanges, simulation_in
 from pdjax.envs.host.snapshots import Snapshot, frozen
 from pdjax.envs.host.success import success_in
 
@@ -79,12 +79,10 @@ class Simulator:
         self.layers = [x for x in layers_of(env) if type(x).__module__ not in _BOOKKEEPING]
         self._normalisers = Normalisers(self.layers)
         self._histories: list[_History] = []
-        self._simulation: Callable[[np.ndarray], contextlib.AbstractContextManager[None]] | None
-        self._simulation = None
         self._first_probe: tuple[list[Snapshot], list[Any]] | None = None
 
     def reset(self, seed: int, is_measured: bool = False) -> Any:
-        self._simulation = None  # It may build another model.
+        vars(self).pop("_simulation", None)  # It may build another model.
         for history in self._histories:
             history.begin(seed, is_measured)
         return self._normalisers.frozen(self.env.reset, seed=seed)[0]
@@ -93,24 +91,23 @@ class Simulator:
         self, action: Any, changes: np.ndarray | None = None
     ) -> tuple[Any, float, bool, bool, float]:
         """As Gymnasium's, with the episode's success in place of `info`."""
-        with self._changed(changes):
+        is_plain = changes is None or not np.count_nonzero(changes)
+        with contextlib.nullcontext() if is_plain else self._simulation.changed(changes):
             obs, reward, *ends, info = self._normalisers.frozen(self.env.step, action)
         reward = 0.0 if reward is None else np.asarray(reward).item()
         return obs, reward, bool(ends[0]), bool(ends[1]), success_in(info)
 
     @property
     def physical_kinds(self) -> tuple[Kind, ...]:
-        found = simulation_in(self.env.unwrapped)
-        return ModelChanges(found[0]).kinds if found else ()
+        return self._simulation.kinds if self._simulation else ()
 
-    def _changed(self, changes: np.ndarray | None) -> contextlib.AbstractContextManager[None]:
-        if changes is None or not np.count_nonzero(changes):
-            return contextlib.nullcontext()
-        if self._simulation is None:
-            found = simulation_in(self.env.unwrapped)
-            assert found is not None
-            self._simulation = functools.partial(ModelChanges(found[0]).applied, *found)
-        return self._simulation(changes)
+    @functools.cached_property
+    def _simulation(self) -> Any:
+        if "mujoco" not in sys.modules:  # Then it has none, and the import is slow.
+            return None
+        from pdjax.envs.disturbances.models import Simulation
+
+        return Simulation.within(self.env.unwrapped)
 
     def probe(self, seed: int = 0, steps: int = PROBE_STEPS) -> Iterator[ProbeStep]:
         """Random steps, and the starts between them, which the seed alone should decide."""
