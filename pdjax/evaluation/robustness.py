@@ -51,17 +51,19 @@ class RobustStopper:
         plain = TeacherMatchStopper().review(state, candidate, tasks)
         if isinstance(plain, Missing) or not episodes.evaluator.disturbs or math.isnan(plain.kept):
             return plain
+        is_close, gained = plain.kept >= 1 - TOLERANCE, not plain.state.stages_without_gain
+        if gained and not (is_close or plain.state.matched):  # It goes on in any case.
+            return plain
         count = episodes.evaluator.disturbed_batch
         if isinstance(gap := disturbed_gap(episodes, name, TEACHER, count), Missing):
             return gap
         trails, is_best = gap.size + gap.error < -TOLERANCE, plain.is_best
-        gained = not plain.state.stages_without_gain
         if state.best is not None:
             if isinstance(gain := disturbed_gap(episodes, name, state.best, count), Missing):
                 return gain
             still_fitting = 0 < candidate.loss < STILL_FITTING * state.loss
             gained |= gain.size > max(gain.error, NEGLIGIBLE) or (trails and still_fitting)
-            if abs(gain.size) > max(2 * gain.error, TOLERANCE) and plain.kept >= 1 - TOLERANCE:
+            if abs(gain.size) > max(2 * gain.error, TOLERANCE) and is_close:
                 # It is never chosen over one that is clearly more robust and had matched too.
                 is_best = gain.size > 0 or (is_best and not _had_matched(episodes, state.best))
         later = MatchState(
