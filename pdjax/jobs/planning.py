@@ -67,7 +67,8 @@ def planned[ConfigT: Config](
     teachers = parts_of(recipe_for, Policy)
     fewer_labels = supervised_defaults.for_slow_teachers(base, given, teachers)
     narrow = {**(narrow or {}), **_undeclared(base, fewer_labels)}
-    common = _undeclared(base, supervised_defaults.for_teachers_inputs(base, teachers, envs))
+    common = supervised_defaults.for_teachers_inputs(base, teachers, envs)
+    common = _undeclared(base, common | supervised_defaults.for_memory(base, given))
     disturbed = bool(parts_of(recipe_for, DisturbedEnv))
     planner = _Planner(base, given, saved, envs, narrow, common, on_the_host, disturbed)
     config, asked = planner.config(), given.get("num_envs")

@@ -71,6 +71,12 @@ def for_slow_teachers(
     return _FEWER_LABELS if skips and not any(x.has_memory for x in teachers) else _FEWER_STEPS
 
 
+def for_memory(base: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A hidden velocity is a small difference between frames, which a cell is slow to find."""
+    has_cell = isinstance(base, SupervisedConfig) and given.get("memory", base.memory)
+    return {"history": 2} if has_cell else {}
+
+
 def for_teachers_inputs(
     base: Config, teachers: Sequence[Policy], envs: Sequence[Env]
 ) -> dict[str, Any]:

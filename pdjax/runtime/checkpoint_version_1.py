@@ -60,6 +60,8 @@ def with_header(checkpoint: Checkpoint) -> Checkpoint:
     # Only a method that was given by its name took the shorter schedules.
     if keywords["job"] == repr("distill") and "method" not in keywords and settings[1:]:
         defaults |= {name: int(settings[1][name]) for name in _SCHEDULE if name in settings[1]}
+    if settings[1:] and settings[1].get("history") == "1":  # Even with memory.
+        defaults["history"] = 1
     header = {"keywords": keywords, "defaults": [defaults]}
     header |= {"clock": saved["clock"][-1][1:], "readings": saved["clock"]}
     return checkpoint._replace(description=saved | header)

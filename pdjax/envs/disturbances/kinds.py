@@ -28,7 +28,7 @@ class Kind(NamedTuple):
 
 
 ACTION = Kind("action", "std", (0.05, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.0), 10)
-NOISE = Kind("noise", "std", (0.02, 0.05, 0.1, 0.15, 0.25, 0.4, 0.65, 1.0), 10)
+NOISE = Kind("noise", "std", (0.02, 0.04, 0.07, 0.1, 0.15, 0.22, 0.33, 0.5), 10)
 LATENCY = Kind("latency", "steps", (0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2), MAX_LATENCY)
 PUSH = Kind("push", "m/s", (0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2.2), 100)
 MASS = Kind("mass", "factor", (0.1, 0.2, 0.3), 100, is_factor=True)
