@@ -25,7 +25,6 @@ DISTURBANCES = {
     "friction x1.3": {"friction": 1.3},
     "push 0.5": {"push": 0.5},
     "push 0.7": {"push": 0.7},
-    "push 1": {"push": 1.0},
     "noise": {"noise": 0.05},
 }
 

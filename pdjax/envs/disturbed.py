@@ -35,7 +35,7 @@ _PUSH_STEPS = 64  # Between pushes, unless episodes are short.
 _CONDITION_STEPS = 128
 _PLAIN_SHARE = 0.25  # Of those conditions.
 # Of each kind, in the others. Noise makes labels uncertain, which costs accuracy in plain episodes.
-_CHANCES = {ACTION: 0.3, NOISE: 0.1, LATENCY: 0.15, PUSH: 0.6, MASS: 0.6, FRICTION: 0.5, MOTOR: 0.2}
+_CHANCES = {ACTION: 0.3, NOISE: 0.1, LATENCY: 0.05, PUSH: 0.9, MASS: 0.6, FRICTION: 0.5, MOTOR: 0.2}
 _KEY_OFFSET = 2**29  # Apart from what a task folds into its episode's key.
 
 
@@ -164,6 +164,8 @@ class DisturbedEnv(Env):
         """Strong ones are likelier than weak ones, which differ little from the plain task."""
         low, high = jnp.asarray(self.limits)[:, None]
         chances, sizes = jnp.split(lots[:, 1:], 2, axis=1)
+        # Offsets stand in for pushes, so beside those they need be only half as common.
+        chances = chances.at[:, KINDS.index(ACTION)].multiply(1 + (high[0, KINDS.index(PUSH)] > 0))
         is_on = (chances < np.array([[_CHANCES[x] for x in KINDS]])) & (lots[:, :1] >= _PLAIN_SHARE)
         signed = 2 * sizes - 1
         either_way = (1 + jnp.sign(signed) * jnp.sqrt(jnp.abs(signed))) / 2
