@@ -31,8 +31,8 @@ def offscreen_opengl() -> Iterator[None]:
                 os.environ["MUJOCO_GL"] = backend
                 # If MuJoCo was imported before, it chose GLFW. That only warns when it cannot open
                 # a window, and `mujoco.Renderer` then draws in whatever context is current.
-                if "mujoco.glfw" in sys.modules and (context := _context(backend)):
-                    context.make_current()
+                if "mujoco.glfw" in sys.modules and _contexts(backend):
+                    _contexts(backend)[0].make_current()
             yield
     except Exception as error:
         if type(error).__name__ == "FatalError" and "OpenGL" in str(error):
@@ -63,11 +63,11 @@ def _installed_backend() -> str | None:
 
 
 @functools.cache
-def _context(backend: str) -> Any:
-    """It outlives the renderers that use it. They draw in buffers of their own."""
+def _contexts(backend: str) -> list[Any]:
+    """One, if it can be had. It outlives the renderers, which draw in buffers of their own."""
     try:
-        context = importlib.import_module(f"mujoco.{backend}").GLContext(1, 1)
+        contexts = [importlib.import_module(f"mujoco.{backend}").GLContext(1, 1)]
     except (ImportError, RuntimeError):  # The task may not need one.
-        return None
-    atexit.register(context.free)  # Its destructor would run after OpenGL is unloaded.
-    return context
+        return []
+    atexit.register(contexts.clear)  # Or its destructor would run after OpenGL is unloaded.
+    return contexts

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pdjax.core.rollout import policy_actor
+from pdjax.core.rollout import ActiveRows, Actor, evaluated_actor
 from pdjax.core.seeds import Stream, stream_key
 from pdjax.envs.base import Env, EnvState, Step
 from pdjax.envs.disturbances.kinds import KINDS
@@ -94,7 +94,7 @@ def _film(
 def _episode_shots(
     policy: Policy | Team, env: Env, starts: jax.Array, steps: int
 ) -> Iterator[Shot]:
-    compiler, memory, earned = Compiler(), policy_actor(policy, 1).initial_memory, 0.0
+    compiler, memory, earned = Compiler(), _actor(env, policy).initial_memory, 0.0
     state = compiler.call(_reset, env, starts)
     yield env.draw(state), earned
     for time in range(steps):
@@ -116,9 +116,23 @@ def _reset(env: Env, starts: jax.Array) -> EnvState:
 def _step(
     env: Env, policy: Policy | Team, key: jax.Array, state: EnvState, memory: Memory
 ) -> tuple[EnvState, Memory, Step]:
-    action, memory, _ = policy_actor(policy, 1).act(key, state.obs, memory)
+    count = _batch(env)
+    obs = jax.tree.map(lambda x: jnp.repeat(x, count, 0), state.obs)
+    rows = ActiveRows(jax.lax.optimization_barrier(obs), jnp.arange(count) == 0)
+    actions, memory, _ = _actor(env, policy).act(key, rows, memory)
+    action = jax.tree.map(lambda x: x[:1], jax.lax.optimization_barrier(actions))
     state, step = env.advance(state, action, jnp.ones(1, bool))
     return state, memory, step
+
+
+def _actor(env: Env, policy: Policy | Team) -> Actor:
+    return evaluated_actor(policy, _batch(env))
+
+
+def _batch(env: Env) -> int:
+    """To play a stress test's episode again, a policy must round as it did in that test's batch."""
+    is_replay = isinstance(env, DisturbedEnv)
+    return min(env.width or env.episode_batch, env.episode_batch) if is_replay else 1
 
 
 def _filmed_ahead(shots: Iterator[Shot]) -> Iterator[Shot]:

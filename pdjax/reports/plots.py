@@ -94,6 +94,7 @@ def stress_curves(result: Any, path: PathLike | None) -> Figure:
             bounds = zip(*(x.interval for x in own), strict=True)
             axes.fill_between(list(rows), *bounds, color=color, alpha=0.15)
         axes.set(xlabel=f"{kind.name}, {kind.unit}")
+        axes.locator_params("x", nbins=4)
     for axes in panels[:, 0]:
         axes.set(ylabel="mean return")
     panels[0, 0].legend()

@@ -121,6 +121,18 @@ def test_success_comes_from_the_last_info_and_the_worst_episode_plays_again(env,
         assert [*earned.values()] == pytest.approx([worst.teacher_return, worst.student_return])
 
 
+@pytest.mark.slow
+def test_a_chaotic_episode_plays_again_to_the_same_end(tmp_path, monkeypatch):
+    env = pdjax.make_env("HalfCheetah-v5", max_episode_steps=400)
+    first, second = (np.random.default_rng(0).normal(size=x) for x in ((17, 64), (64, 6)))
+    wild = pdjax.from_function(lambda obs: jnp.tanh(jnp.tanh(obs @ first) @ second), env)
+    idle = pdjax.from_function(lambda obs: jnp.zeros(6), env)
+    worst = pdjax.stress(wild, idle, env, disturb=pdjax.Disturbances(mass=0.2), episodes=5).worst
+    monkeypatch.setattr(pdjax.MujocoTask, "draw", lambda *_: np.zeros((16, 16, 3), np.uint8))
+    earned = pdjax.play(wild, env, out=tmp_path / "worst.mp4", episode=worst)
+    assert earned["policy"] == pytest.approx(worst.student_return, rel=1e-4)
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, path):
         super().__init__()
