@@ -49,7 +49,7 @@ def run_pdjax(
         seed=seed,
         out=out,
         apart=int(apart),
-        options=json.dumps(options),
+        options=json.dumps({"disturb": False} | options),  # No peer trains under any.
     )
     return json.loads((out / "run.json").read_text()) | {"process_seconds": seconds}
 

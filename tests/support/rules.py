@@ -3,6 +3,8 @@
 import numpy as np
 
 from pdjax.core.rollout import Episodes
+from pdjax.envs.disturbances.kinds import ACTION, PLAIN, alone
+from pdjax.envs.disturbed import DisturbedEnv
 from pdjax.evaluation.evaluator import Evaluator, Missing, player_of
 from pdjax.evaluation.stopping import Candidate
 from pdjax.evaluation.validation import ValidationEpisodes
@@ -13,10 +15,14 @@ class MadeUp:
     """A player is a function from episode numbers to their returns."""
 
     def __init__(self, teacher=None, random=None, batch=20, can_fail=False, costly=False):
-        """`can_fail` may list the players whose episodes end early."""
+        """`can_fail` may list the players whose episodes end early. A player that is a pair has
+        one function for plain episodes and one for disturbed ones."""
         env = Noise(steps=1000)
         env.episode_batch, env.steps_are_slow, env.on_the_host = batch, costly, costly
         self._evaluator, self._can_fail = Evaluator(env, (None,)), can_fail
+        if isinstance(teacher, tuple):
+            disturbed = DisturbedEnv(env, np.float32([PLAIN, alone(ACTION, 1)]))
+            self._evaluator = self._evaluator.disturbed_by(disturbed)
         self._players = {"teacher_0": teacher, "random": random or (lambda x: np.zeros(len(x)))}
         self._played, self._state = {}, None
 
@@ -30,7 +36,9 @@ class MadeUp:
                 return found
             for game in found.games:
                 before = self._played[game.key].returns if game.numbers.start else []
-                returns = np.append(before, self._players[player_of(game.key)](game.numbers))
+                own = self._players[player_of(game.key)]
+                own = own[game.key.endswith("disturbed")] if isinstance(own, tuple) else own
+                returns = np.append(before, own(game.numbers))
                 early = self._can_fail is True or player_of(game.key) in (self._can_fail or ())
                 lengths = np.full(len(returns), 1000 - early)
                 self._played[game.key] = Episodes.of(returns, lengths, lengths < 0)
