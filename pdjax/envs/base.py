@@ -264,6 +264,10 @@ class Env(abc.ABC):
         """The same task on an engine that can `draw`."""
         return self
 
+    def for_replay(self) -> "Env":
+        """As `for_video`, but a key must start the very episode that it does in `exact`."""
+        return self.for_video()
+
     def draw(self, state: EnvState) -> np.ndarray:
         """An RGB picture of the batch's first episode."""
         raise InputError(f"{self} cannot be drawn, so it has no video.")

@@ -19,7 +19,6 @@ from pdjax.core.seeds import Stream, stream_key
 from pdjax.envs.base import Env, EnvState, Step
 from pdjax.envs.disturbances.kinds import KINDS
 from pdjax.envs.disturbed import DisturbedEnv, kinds_for
-from pdjax.envs.mujoco.task import MujocoTask
 from pdjax.envs.team_env import mean_over_agents
 from pdjax.errors import InputError
 from pdjax.evaluation.conditions import Conditions
@@ -63,8 +62,7 @@ def film(
 
 
 def _as_stressed(env: Env, episode: StressEpisode) -> Env:
-    # Gymnasium would draw a MuJoCo task's start otherwise than pdjax does.
-    disturbed = DisturbedEnv(env.exact if isinstance(env, MujocoTask) else env.for_video())
+    disturbed = DisturbedEnv(env.for_replay())
     used = [kind for kind, strength in zip(KINDS, episode.condition, strict=True) if strength]
     if len(episode.spread) != len(disturbed.spread) or not set(used) <= set(kinds_for(env)):
         raise InputError(f"That episode is from a stress test on another task than {env}.")

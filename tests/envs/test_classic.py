@@ -74,3 +74,16 @@ def test_every_step_matches_gymnasium(task, kwargs):
     for quantile in (0.05, 0.5, 0.95):
         ours, theirs = (np.quantile(x, quantile, axis=0) for x in (state.obs, starts))
         assert np.all(np.abs(ours - theirs) <= 0.1 * np.ptp(starts, axis=0))
+
+
+@pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "Acrobot-v1"])
+def test_a_state_is_drawn_as_gymnasium_draws_it(task, loose_broadcasting):
+    env, theirs = pdjax.make_env(task), gym.make(task, render_mode="rgb_array").unwrapped
+    state = jax.jit(env.reset)(jax.random.key(0)[None])
+    obs = np.asarray(state.obs[0])
+    angles = np.arctan2(obs[1::2], obs[:-1:2])  # Where it shows a cosine and a sine.
+    shown = {"Pendulum-v1": [angles[0], obs[-1]], "Acrobot-v1": [*angles[:2], *obs[4:]]}
+    theirs.reset(seed=1)
+    theirs.state = np.array(shown.get(task, obs))
+    assert np.mean(env.draw(state) != theirs.render()) < 1e-4
+    env.close()

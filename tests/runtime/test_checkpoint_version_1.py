@@ -142,6 +142,7 @@ def test_every_kind_of_job_carries_over_exactly(case, tmp_path, monkeypatch):
         finished = [0, 1, 2, 6, 7, 8]
         for run in finished:
             ours, theirs = plain(result.table[run]), expected["table"][run]
+            assert ours.pop("kept_disturbed") is None  # It goes on without disturbances.
             for name in ours.keys() - {"kept_low", "kept_high"}:
                 assert_close(ours[name], theirs[name])
             if ours["kept"] is not None:  # Its interval did not allow for unseen falls.

@@ -3,13 +3,14 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
 from pdjax.envs.adapters import gymnasium_tasks
 from pdjax.envs.adapters.gymnax import GymnaxEnv, gymnax
 from pdjax.envs.adapters.host import HostEnv
-from pdjax.envs.base import Env
+from pdjax.envs.base import Env, EnvState
 from pdjax.envs.stock import is_stock
 
 
@@ -46,6 +47,8 @@ def has_twin(cls: type) -> bool:
 
 
 class ClassicControlEnv(GymnaxEnv):
+    _drawn: Any = None  # Gymnasium's own, from the first picture on.
+
     def __init__(self, spec: EnvSpec, kwargs: dict[str, Any]) -> None:
         self._spec, self._kwargs = spec, kwargs
         reference = gymnasium_tasks.build(spec, kwargs)
@@ -61,3 +64,23 @@ class ClassicControlEnv(GymnaxEnv):
 
     def for_video(self) -> Env:
         return self._wrapped_like_self(HostEnv.named(self._spec, self._kwargs).for_video())
+
+    def for_replay(self) -> Env:
+        return self
+
+    def draw(self, state: EnvState) -> np.ndarray:
+        """Gymnasium draws it. Both libraries list a state's numbers in the same order."""
+        if self._drawn is None:
+            self._drawn = gymnasium_tasks.build(
+                self._spec, self._kwargs | {"render_mode": "rgb_array"}
+            )
+            self._drawn.reset(seed=0)
+        core = self._drawn.unwrapped
+        numbers = [x.ravel()[0] for name, x in vars(state.inner).items() if name != "time"]
+        core.state = np.array(numbers[: len(core.state)])
+        return np.asarray(core.render())
+
+    def close(self) -> None:
+        if self._drawn is not None:
+            self._drawn.close()
+            self._drawn = None

@@ -233,6 +233,9 @@ class MujocoTask(Env):
     def for_video(self) -> Env:
         return self.exact
 
+    def for_replay(self) -> Env:
+        return self.exact
+
     def draw(self, state: EnvState) -> np.ndarray:
         fields = self.fields(state)
         return self._camera.picture({x: np.asarray(fields[x][0]) for x in self._camera.fields})
