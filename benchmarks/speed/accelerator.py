@@ -53,7 +53,7 @@ def brax(args: argparse.Namespace) -> Row:
         options = {"num_envs": 4, "steps_per_round": 64, "first_stage_rounds": 12}
         options["max_samples"] = 36 * 256
     stages: list[tuple[pdjax.Stage, pdjax.Policy]] = []
-    options |= {"disturb": False}  # Nor does the peer.
+    options |= {"disturb": False}  # The peer trains under no disturbances.
     options |= {"progress": False, "diagnose": False, "callback": lambda *x: stages.append(x)}
     result, idle = pdjax.distill(teacher, env, **options), 0.0
     kept = kept_in_pdjax(teacher, env)

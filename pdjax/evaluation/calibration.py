@@ -65,11 +65,8 @@ def calibrated(play: Play, env: DisturbedEnv, wanted: Disturbances, wide: bool) 
     teacher, random = play(env, (TEACHER, RANDOM), plain)
     env = DisturbedEnv(env.env, spread=_spread(teacher, env.sensors))
     baseline = _Baseline.of(teacher, random, min(EPISODE_STEPS, env.max_episode_steps))
-    if (
-        kinds
-        and baseline is None
-        and teacher.lengths.max() >= EPISODE_STEPS < env.max_episode_steps
-    ):
+    were_cut = env.max_episode_steps > EPISODE_STEPS and teacher.lengths.max() >= EPISODE_STEPS
+    if kinds and baseline is None and were_cut:
         plain = plain._replace(steps=0)
         teacher, random = play(env, (TEACHER, RANDOM), plain)
         baseline = _Baseline.of(teacher, random, env.max_episode_steps)

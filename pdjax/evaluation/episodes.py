@@ -139,8 +139,13 @@ def play_together(env: Env, players: Players, sampling: Sampling, blocks: Block)
     return by_block
 
 
+def actor_rows(env: Env) -> int:
+    """How many of a block's episodes a player acts in at once."""
+    return min(env.width or env.episode_batch, env.episode_batch)
+
+
 def _actors(env: Env, players: Sequence[Policy | Team], sampling: Sampling) -> list[Actor]:
-    count = min(env.width or env.episode_batch, env.episode_batch)
+    count = actor_rows(env)
 
     def uniform(key: Array, obs: Observation, memory: Memory) -> tuple[Any, Memory, Array]:
         return env.action_space.sample(key, (count,)), memory, jnp.zeros(count, bool)

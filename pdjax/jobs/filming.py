@@ -22,7 +22,7 @@ from pdjax.envs.disturbed import DisturbedEnv, kinds_for
 from pdjax.envs.team_env import mean_over_agents
 from pdjax.errors import InputError
 from pdjax.evaluation.conditions import Conditions
-from pdjax.evaluation.episodes import episode_keys
+from pdjax.evaluation.episodes import actor_rows, episode_keys
 from pdjax.formats.authorship import MARK
 from pdjax.formats.files import PathLike, replacing
 from pdjax.policy.networks import Memory
@@ -129,8 +129,7 @@ def _actor(env: Env, policy: Policy | Team) -> Actor:
 
 def _batch(env: Env) -> int:
     """To play a stress test's episode again, a policy must round as it did in that test's batch."""
-    is_replay = isinstance(env, DisturbedEnv)
-    return min(env.width or env.episode_batch, env.episode_batch) if is_replay else 1
+    return actor_rows(env) if isinstance(env, DisturbedEnv) else 1
 
 
 def _filmed_ahead(shots: Iterator[Shot]) -> Iterator[Shot]:
